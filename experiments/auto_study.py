@@ -22,9 +22,9 @@ from mvml_jax.cli.main import guarded, new_parser
 from mvml_jax.data.dataset import Dataset
 from mvml_jax.data.protocols import Protocol
 from mvml_jax.data.splits import Run, Split
+from mvml_jax.jobs import runtime
 from mvml_jax.models import registry
 from mvml_jax.models.auto.method import PARTS
-from mvml_jax.training import runtime
 
 Row: TypeAlias = dict[str, Any]
 

@@ -43,7 +43,7 @@ class Size:
         return views, np.where(generator.random(scores.shape) < 0.25, np.nan, positive)
 
     def npz(self, folder: Path) -> Path:
-        from mvml_jax.data.readers import npz
+        from mvml_jax.data.readers.matrices import npz
 
         npz.save(mvml_jax.Dataset.from_arrays(*self.arrays), folder / "data.npz")
         return folder / "data.npz"

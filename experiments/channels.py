@@ -10,7 +10,7 @@ from mvml_jax.data.batch import batches
 from mvml_jax.data.dataset import Dataset
 from mvml_jax.data.splits import Run, Split
 from mvml_jax.models.common import scaled_inputs
-from mvml_jax.models.dcl import DCL
+from mvml_jax.models.networks.dcl import DCL
 from mvml_jax.training import steps
 from mvml_jax.training.feed import Feed
 

@@ -18,13 +18,13 @@ from mvml_jax.data.protocols import Protocol
 from mvml_jax.data.readers import load
 from mvml_jax.data.splits import Split
 from mvml_jax.errors import InputError, unknown_name
+from mvml_jax.jobs import runtime
+from mvml_jax.jobs.job import Job
 from mvml_jax.models import registry
 from mvml_jax.models.base import Method
 from mvml_jax.study import caption, description, plan
 from mvml_jax.study.caption import Caption
 from mvml_jax.study.evaluate import evaluate
-from mvml_jax.training import runtime
-from mvml_jax.training.job import Job
 
 QUICK_FOLDS = 2
 QUICK_SETTINGS = {"hidden": 32, "embedding": 16, "epochs": 3}

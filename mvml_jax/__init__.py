@@ -10,11 +10,11 @@ if TYPE_CHECKING:
     from mvml_jax import fusion, gating, losses, metrics, mining, voting
     from mvml_jax.data.dataset import Dataset
     from mvml_jax.data.readers import load
-    from mvml_jax.data.readers.npz import save
+    from mvml_jax.data.readers.matrices.npz import save
     from mvml_jax.errors import InputError
     from mvml_jax.estimator.classifier import Classifier
     from mvml_jax.models.base import Fitted, Method
-    from mvml_jax.models.network import Network
+    from mvml_jax.models.networks.network import Network
     from mvml_jax.study.evaluate import evaluate
 
 __version__ = "0.1.0"
@@ -42,10 +42,10 @@ _HOMES = {
     "Fitted": "models.base",
     "InputError": "errors",
     "Method": "models.base",
-    "Network": "models.network",
+    "Network": "models.networks.network",
     "evaluate": "study.evaluate",
     "load": "data.readers",
-    "save": "data.readers.npz",
+    "save": "data.readers.matrices.npz",
 }
 
 

@@ -18,8 +18,9 @@ from mvml_jax.data.batch import gather
 from mvml_jax.data.demo import demo
 from mvml_jax.data.protocols import Protocol
 from mvml_jax.data.splits import Run
-from mvml_jax.models import mtd, registry
+from mvml_jax.models import registry
 from mvml_jax.models.common import fit_constants, side_by_side
+from mvml_jax.models.networks import mtd
 from mvml_jax.training.feed import Feed
 from mvml_jax.training.steps import scalers
 

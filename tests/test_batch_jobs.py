@@ -17,10 +17,10 @@ import pytest
 from mvml_jax.data.demo import demo
 from mvml_jax.data.protocols import Protocol
 from mvml_jax.data.splits import Run
+from mvml_jax.jobs.job import Job
 from mvml_jax.models import registry
 from mvml_jax.training import loop, placement, programs
 from mvml_jax.training.feed import Feed
-from mvml_jax.training.job import Job
 
 EPOCHS, RUNS = 40, 3
 STUDY = ["--data=demo", "--method=mlp", f"--folds={RUNS}", f"--epochs={EPOCHS}", "--set=patience=0", "--set=hidden=64"]

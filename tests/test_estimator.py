@@ -19,7 +19,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from mvml_jax import Classifier, Dataset, Fitted, InputError, Method, files
-from mvml_jax.data.dataset import dense
+from mvml_jax.data.views import dense
 from mvml_jax.estimator.audit import suspects
 
 RANDOM = np.random.default_rng(0)

@@ -14,9 +14,9 @@ import mvml_jax
 from mvml_jax import Fitted, InputError, Method
 from mvml_jax.cli.main import main
 from mvml_jax.data.demo import demo
+from mvml_jax.jobs import runtime
+from mvml_jax.jobs.job import Job
 from mvml_jax.study import records
-from mvml_jax.training import runtime
-from mvml_jax.training.job import Job
 
 DATA = demo(200)
 TINY = ["--data=demo", "--method=mlp", "--folds=2", "--epochs=3", "--set=hidden=16"]

@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import mvml_jax
 from mvml_jax.cli.main import BAD_INPUT, UNFINISHED, main
-from mvml_jax.training.job import Job
+from mvml_jax.jobs.job import Job
 
 NAMES = ["cat", "=SUM(A1)", "big, red"]
 DATA = ["--data=main.csv", "--view=lab=lab.csv"]

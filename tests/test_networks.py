@@ -15,11 +15,11 @@ from mvml_jax.data.demo import demo
 from mvml_jax.data.protocols import Protocol
 from mvml_jax.data.splits import Run
 from mvml_jax.errors import Interrupted
+from mvml_jax.jobs.job import Job
 from mvml_jax.models import registry
 from mvml_jax.training import placement, programs, steps
 from mvml_jax.training.feed import Feed
 from mvml_jax.training.inputs import Inputs
-from mvml_jax.training.job import Job
 
 NETWORKS = ["mlp", "dcl", "rehc", "dcl_rehc"]
 SMALL = {"hidden": 16, "embedding": 8, "batch_size": 32, "epochs": 4, "learning_rate": 0.02}

@@ -22,9 +22,9 @@ from sklearn.datasets import dump_svmlight_file
 
 import mvml_jax
 from mvml_jax import Dataset, InputError, load
-from mvml_jax.data.dataset import dense
 from mvml_jax.data.fold_file import read_folds
 from mvml_jax.data.readers import named
+from mvml_jax.data.views import dense
 
 RANDOM = np.random.default_rng(0)
 A, B = RANDOM.integers(1, 250, (12, 5)).astype(np.uint8), RANDOM.normal(size=(12, 3)).astype(np.float32)

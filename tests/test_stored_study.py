@@ -13,8 +13,8 @@ from saved_models import TABLE
 
 import mvml_jax
 from mvml_jax.errors import Interrupted
+from mvml_jax.jobs.job import Job
 from mvml_jax.study import records
-from mvml_jax.training.job import Job
 
 FOLDER = Path(__file__).parent / "fixtures" / "study"
 SAVED_AT = 3

@@ -27,9 +27,9 @@ def run(flags: argparse.Namespace) -> None:
 
     from tabulate import tabulate
 
-    from mvml_jax import export
+    from mvml_jax import outputs
     from mvml_jax.estimator import audit
-    from mvml_jax.training.job import Job
+    from mvml_jax.jobs.job import Job
 
     with fit_flags.trained(flags, destination) as training:
         progress = Job.current().progress
@@ -37,7 +37,7 @@ def run(flags: argparse.Namespace) -> None:
         table = audit.suspects(training.data, training.confidence, flags.top if destination else flags.top or _SHOWN)
         progress.close()
         if destination:
-            export.write_csv(destination, list(table.items()))
+            outputs.write_csv(destination, list(table.items()))
     shown = table["rank"] <= _SHOWN if destination else slice(None)
     head = {name: values[shown].tolist() for name, values in table.items() if name != "rank"}
     head["confidence"] = [f"{value:.3f}" for value in head["confidence"]]

@@ -13,7 +13,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 def run(flags: argparse.Namespace) -> None:
     from mvml_jax.data.describe import describe
-    from mvml_jax.data.readers import npz
+    from mvml_jax.data.readers.matrices import npz
 
     if flags.save and not flags.save.endswith(".npz"):
         raise InputError(f"--save is {flags.save}; give a name that ends in .npz.")

@@ -30,9 +30,9 @@ def trained(flags: argparse.Namespace, out: Path | None) -> Iterator["Training"]
     data = data_flags.load_data(flags)
 
     from mvml_jax.estimator import model
+    from mvml_jax.jobs import runtime
+    from mvml_jax.jobs.job import Job
     from mvml_jax.models import registry
-    from mvml_jax.training import runtime
-    from mvml_jax.training.job import Job
 
     method, run = registry.create(flags.method, settings), model.training_run(data, flags.seed)
     runtime.configure()

@@ -35,7 +35,7 @@ def run(flags: argparse.Namespace) -> None:
     threshold = _threshold(flags.threshold)
     destination = flags.out and data_flags.output_file(flags, flags.out)
 
-    from mvml_jax import export
+    from mvml_jax import outputs
     from mvml_jax.estimator import storage
 
     model, _ = storage.load(flags.model)
@@ -51,7 +51,7 @@ def run(flags: argparse.Namespace) -> None:
     else:
         columns = list(zip(model.label_names, scores.T, strict=True))
     ids = [] if data.ids is None else [((data.layout and data.layout.id) or "id", data.ids)]
-    export.write_csv(destination, ids + columns)
+    outputs.write_csv(destination, ids + columns)
     if destination:
         print(f"Wrote {len(data):,} rows to {flags.out}.", file=sys.stderr)
 

@@ -7,7 +7,7 @@ import numpy as np
 from flax import struct
 from jaxtyping import Bool
 
-from mvml_jax.data.dataset import Views, dense
+from mvml_jax.data.views import Views, dense
 
 _BLOCK_ROWS = (1024, 256, 32, 1)
 _BLOCK_VALUES = 2**25

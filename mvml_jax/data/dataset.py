@@ -2,18 +2,15 @@
 
 import dataclasses
 import hashlib
-from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
-from jaxtyping import Bool, Int
+from jaxtyping import Bool, Float, Int
 
-from mvml_jax.data.layout import Layout
+from mvml_jax.data.schema import Layout
+from mvml_jax.data.views import Matrix, dense
 from mvml_jax.errors import InputError
-
-Matrix: TypeAlias = np.ndarray | sp.csr_array
-Views: TypeAlias = Sequence[Matrix]
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -38,6 +35,7 @@ class Dataset:
         layout: How the source's columns became features, so that new data can be read alike.
         notes: What the reader decided or noticed, for the user to read.
         name: What reports call this data.
+        weights: How much each row counts in training.
     """
 
     views: tuple[Matrix, ...]
@@ -56,6 +54,7 @@ class Dataset:
     layout: Layout | None = None
     notes: tuple[str, ...] = ()
     name: str = "data"
+    weights: Float[np.ndarray, " rows"] | None = None
 
     @classmethod
     def from_arrays(
@@ -129,12 +128,6 @@ class Dataset:
                     for part in (block.data, block.indices.astype(np.int64), block.indptr.astype(np.int64)):
                         digest.update(part.data)
         return digest.hexdigest()
-
-
-def dense(view: Matrix, rows: np.ndarray | slice) -> np.ndarray:
-    """Some rows of a view, as a dense matrix."""
-    block = view[rows]
-    return block if isinstance(block, np.ndarray) else block.toarray()
 
 
 def _floats(values: Any, what: str) -> Matrix:

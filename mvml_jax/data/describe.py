@@ -5,7 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 from tabulate import tabulate
 
-from mvml_jax.data.dataset import Dataset, Matrix, dense
+from mvml_jax.data.dataset import Dataset
+from mvml_jax.data.views import Matrix, dense
 from mvml_jax.errors import listed
 
 _MOST_ROWS_SHOWN = 20

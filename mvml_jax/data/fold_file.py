@@ -8,7 +8,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from mvml_jax.data.dataset import Dataset
-from mvml_jax.data.readers.matlab import read_variables
+from mvml_jax.data.readers.matrices.matlab import read_variables
 from mvml_jax.errors import InputError
 
 _VARIABLES = ("folds_sample_index", "folds_data", "folds_label")

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from mvml_jax.data.dataset import Matrix, dense
+from mvml_jax.data.views import Matrix, dense
 
 Kind: TypeAlias = Literal["standard", "square_root", "fourth_root"]
 Scaler: TypeAlias = dict[str, Any]

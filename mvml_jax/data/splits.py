@@ -2,9 +2,13 @@
 
 import dataclasses
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 import numpy as np
-from jaxtyping import Bool, Int
+from jaxtyping import Bool, Float, Int
+
+if TYPE_CHECKING:
+    from mvml_jax.jobs.job import Job
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -24,6 +28,7 @@ class Split:
         groups: A group number for each row. Inner splits and leave-one-out must keep groups whole.
         reserved: Whether the validation rows are for choices only. They are when the protocol hid
             training labels and left theirs complete: learning from them would undo the hiding.
+        weights: How much each row counts in training, with a mean of 1. None counts all alike.
     """
 
     index: int
@@ -37,6 +42,7 @@ class Split:
     trusted: Bool[np.ndarray, " rows"]
     groups: Int[np.ndarray, " rows"]
     reserved: bool = False
+    weights: Float[np.ndarray, " rows"] | None = None
 
     @property
     def learnable(self) -> Int[np.ndarray, " learnable"]:
@@ -52,11 +58,20 @@ class Split:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Run:
-    """One training: a split, a seed, and values for some of the method's real-valued settings."""
+    """One training: a split, a seed, and values for some of the method's real-valued settings.
+
+    Its `job`, if it has one, shows its progress and keeps its checkpoints.
+    """
 
     split: Split
     seed: int = 0
     setting: Mapping[str, float] = dataclasses.field(default_factory=dict)
+    job: "Job | None" = None
+
+    def report(self, stage: str, share: float) -> None:
+        """Tell the user which stage has begun, and what share of this run is done."""
+        if self.job:
+            self.job.report(self, stage, share)
 
     def generator(self, *purpose: int) -> np.random.Generator:
         """Host randomness that depends on this run's seed and split, and on nothing else."""

@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from mvml_jax import metrics
 from mvml_jax.data.dataset import Dataset
-from mvml_jax.data.layout import Layout
+from mvml_jax.data.schema import Layout
 from mvml_jax.errors import InputError
 from mvml_jax.estimator import audit, inputs, model, storage
 from mvml_jax.models import registry

@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from mvml_jax.data.dataset import Matrix
-from mvml_jax.data.layout import Column
-from mvml_jax.data.readers.features import Features
-from mvml_jax.data.readers.table import Table, select
-from mvml_jax.data.readers.table_files import from_arrow
+from mvml_jax.data.readers.tables.columns import Table, select
+from mvml_jax.data.readers.tables.features import Features
+from mvml_jax.data.readers.tables.formats import from_arrow
+from mvml_jax.data.schema import Column
+from mvml_jax.data.views import Matrix
 from mvml_jax.errors import InputError
 
 

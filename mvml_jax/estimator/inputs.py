@@ -11,8 +11,8 @@ import numpy as np
 import scipy.sparse as sp
 
 from mvml_jax.data.dataset import Dataset
-from mvml_jax.data.layout import Column, Layout, View
 from mvml_jax.data.readers.contents import zero_rows
+from mvml_jax.data.schema import Column, Layout, View
 from mvml_jax.errors import InputError, unknown_name
 
 

@@ -10,12 +10,12 @@ import numpy as np
 from jaxtyping import Float
 
 from mvml_jax.data.dataset import Dataset
-from mvml_jax.data.layout import Layout
 from mvml_jax.data.protocols import training_split
+from mvml_jax.data.schema import Layout
 from mvml_jax.data.splits import Run
 from mvml_jax.errors import InputError
+from mvml_jax.jobs import runtime
 from mvml_jax.models.base import Fitted, Method
-from mvml_jax.training import runtime
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -16,8 +16,8 @@ import numpy as np
 
 import mvml_jax
 from mvml_jax import files
-from mvml_jax.data.layout import Layout
 from mvml_jax.data.readers.limits import check_size
+from mvml_jax.data.schema import Layout
 from mvml_jax.errors import InputError, unreadable
 from mvml_jax.estimator.model import Model
 from mvml_jax.models import registry

@@ -2,16 +2,16 @@
 
 import dataclasses
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from flax import struct
 from jaxtyping import Float
 
 from mvml_jax.data.batch import Batch, batches
-from mvml_jax.data.dataset import Views
 from mvml_jax.data.protocols import out_of_fold_splits
 from mvml_jax.data.splits import Run
+from mvml_jax.data.views import Views
 from mvml_jax.errors import InputError
 
 
@@ -34,6 +34,8 @@ class Fitted:
         validation_scores: Held-out scores of the validation rows, on which settings are compared. A method that
             learned from those rows must give them, with NaN where it has none. By default they come from `predict`.
         notes: What the method chose or wants the user to know.
+        held_out: If the fit yields them anyway, the scores of the learnable rows from fits without their groups,
+            with NaN in the other rows.
     """
 
     run: Run
@@ -43,6 +45,7 @@ class Fitted:
     curve: Sequence[dict[str, float]] = ()
     notes: Sequence[str] = ()
     validation_scores: Float[np.ndarray, "validation labels"] | None = None
+    held_out: Float[np.ndarray, "rows labels"] | None = None
 
 
 class Method(struct.PyTreeNode):
@@ -50,7 +53,10 @@ class Method(struct.PyTreeNode):
 
     Real-valued settings are plain fields, and may differ between the runs of one `fit`; declare the others
     with `static`. Implement `predict`, and either `fit_one` or, to train runs together, `fit`.
+    Raise `revision` when the method or its defaults change, so that a study does not reuse the older runs.
     """
+
+    revision: ClassVar[int] = 1
 
     def check(self) -> None:
         """Raise InputError if a setting is out of range. Called before any work."""

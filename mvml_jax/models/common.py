@@ -8,9 +8,9 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from mvml_jax.data.batch import Batch
-from mvml_jax.data.dataset import Views
 from mvml_jax.data.scaling import fit_scaler
 from mvml_jax.data.splits import Split
+from mvml_jax.data.views import Views
 from mvml_jax.models.base import Method
 from mvml_jax.training.inputs import Inputs
 from mvml_jax.training.steps import scalers

@@ -12,15 +12,15 @@ from mvml_jax.models.base import Method
 
 METHODS = {
     "auto": "auto.method:Auto",
-    "dcl": "dcl:DCL",
-    "rehc": "rehc:REHC",
-    "dcl_rehc": "dcl_rehc:DCLREHC",
-    "mlp": "mlp:MLP",
-    "mtd": "mtd:MTD",
-    "dicnet": "dicnet:DICNet",
-    "particle": "particle:Particle",
-    "linear": "linear:BinaryRelevance",
-    "prior": "prior:Prior",
+    "dcl": "networks.dcl:DCL",
+    "rehc": "networks.rehc:REHC",
+    "dcl_rehc": "networks.dcl_rehc:DCLREHC",
+    "mlp": "networks.mlp:MLP",
+    "mtd": "networks.mtd:MTD",
+    "dicnet": "networks.dicnet:DICNet",
+    "particle": "baselines.particle:Particle",
+    "linear": "baselines.linear:BinaryRelevance",
+    "prior": "baselines.prior:Prior",
 }
 
 _SWITCHES = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
@@ -38,7 +38,7 @@ def create(method: Any, settings: Mapping[str, Any] | None = None) -> Method:
         module, name = METHODS[method].split(":")
         method = getattr(importlib.import_module(f"mvml_jax.models.{module}"), name)()
     if not isinstance(method, Method):
-        from mvml_jax.models.external import wrap
+        from mvml_jax.models.baselines.external import wrap
 
         method = wrap(method)
     settings = {name: value for name, value in (settings or {}).items() if name != "epochs" or hasattr(method, name)}

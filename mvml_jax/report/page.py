@@ -10,7 +10,7 @@ from typing import TypeAlias
 import jinja2
 
 import mvml_jax
-from mvml_jax import export
+from mvml_jax import outputs
 from mvml_jax.errors import InputError, unknown_name
 from mvml_jax.report import comparisons, practice, scores, trends
 from mvml_jax.report.cases import Case, collect
@@ -76,7 +76,7 @@ def write(
     templates.filters["base64"] = lambda image: base64.b64encode(image).decode()
     page = templates.get_template("page.html").render(studies=studies, notes=left_out, version=mvml_jax.__version__)
     _write_files(files_folder(out), studies)
-    with export.replacing(out) as scratch:
+    with outputs.replacing(out) as scratch:
         scratch.write_text(page, encoding="utf-8")
     return left_out + [f"{c.name}: {note}" for c in cases for note in c.notes if note not in c.caption.notes]
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import tabulate
 
-from mvml_jax import export
+from mvml_jax import outputs
 
 _LATEX = str.maketrans(
     {mark: rf"\{mark}" for mark in "&%$#_{}"}
@@ -89,7 +89,7 @@ class Table:
             columns.append((name, values))
             if any(number.std is not None for number in numbers):
                 columns.append((f"{name} std", np.array([number.std for number in numbers], float)))
-        export.write_csv(stem.with_suffix(".csv"), columns)
+        outputs.write_csv(stem.with_suffix(".csv"), columns)
 
     def _lines(self, escape: Callable[[str], str], bold: str) -> list[list[str]]:
         return [

@@ -15,12 +15,12 @@ from mvml_jax.data.dataset import Dataset
 from mvml_jax.data.protocols import Protocol
 from mvml_jax.data.splits import Run
 from mvml_jax.errors import InputError, unknown_name
+from mvml_jax.jobs import runtime
+from mvml_jax.jobs.job import Job
 from mvml_jax.study import description, plan, records, scoring
 from mvml_jax.study.plan import Entry
 from mvml_jax.study.records import Record, TestRows
 from mvml_jax.study.results import Results, label
-from mvml_jax.training import runtime
-from mvml_jax.training.job import Job
 
 
 def evaluate(

@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mvml_jax import export
-from mvml_jax.data.readers import matlab, npz
+from mvml_jax import outputs
+from mvml_jax.data.readers.matrices import matlab, npz
 from mvml_jax.data.splits import Split
 from mvml_jax.errors import InputError, unreadable
+from mvml_jax.jobs.job import Job
 from mvml_jax.models import registry
 from mvml_jax.models.base import Method
 from mvml_jax.study import description, folder, records, scoring
@@ -21,7 +22,6 @@ from mvml_jax.study.plan import Entry
 from mvml_jax.study.records import Record
 from mvml_jax.study.results import Results
 from mvml_jax.study.split_file import SplitFile
-from mvml_jax.training.job import Job
 
 _NOT_PROBABILITIES = "The scores are not all from 0 to 1, so there is no Hamming loss and no calibration error."
 
@@ -115,7 +115,7 @@ def _read(path: Path, label_names: Sequence[str]) -> Any:
     delimiter = next((mark for mark in ",\t;" if mark in first_line), r"\s+")
     cells = pd.read_csv(path, sep=delimiter, header=None, dtype=str, keep_default_na=False).to_numpy()
     header = cells[0].tolist()
-    for names in (label_names, list(map(export.as_text, label_names)), list(map(str, range(len(label_names))))):
+    for names in (label_names, list(map(outputs.as_text, label_names)), list(map(str, range(len(label_names))))):
         if set(names) <= set(header):
             return cells[1:, [header.index(name) for name in names]]
     if np.isnan(pd.to_numeric(cells[0], errors="coerce")).any() and "nan" not in first_line.lower().split(delimiter):

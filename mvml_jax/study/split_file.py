@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import scipy.io
 
-from mvml_jax import export
+from mvml_jax import outputs
 from mvml_jax.data.dataset import Dataset
 from mvml_jax.data.protocols import Protocol
-from mvml_jax.data.readers.matlab import read_variables
+from mvml_jax.data.readers.matrices.matlab import read_variables
 from mvml_jax.data.splits import Split
 from mvml_jax.errors import InputError, unreadable
 from mvml_jax.study import description
@@ -61,7 +61,7 @@ def write(path: Path, data: Dataset, protocol: Protocol) -> str:
         "label_names": np.array(data.label_names, object),
         _ABOUT: json.dumps(about),
     }
-    with export.replacing(path) as scratch:
+    with outputs.replacing(path) as scratch:
         scipy.io.savemat(scratch, variables, appendmat=False, do_compression=True)
     return about["config"]["protocol"]
 

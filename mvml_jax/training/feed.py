@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from flax import struct
 
-from mvml_jax.data.dataset import Views, dense
 from mvml_jax.data.scaling import Scaler
 from mvml_jax.data.splits import Run
+from mvml_jax.data.views import Views, dense
 from mvml_jax.training.inputs import Inputs, Targets
 
 _BATCHES, _VALIDATION = 10, 11

@@ -11,8 +11,8 @@ import jax
 import numpy as np
 
 from mvml_jax.data.splits import Run
+from mvml_jax.jobs.job import Job
 from mvml_jax.training.feed import Feed, Shape
-from mvml_jax.training.job import Job
 from mvml_jax.training.placement import Placement
 from mvml_jax.training.programs import Programs
 from mvml_jax.training.steps import Context, State, Trainable

@@ -11,12 +11,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from mvml_jax.data.dataset import Views
 from mvml_jax.data.splits import Run
+from mvml_jax.data.views import Views
+from mvml_jax.jobs.job import Job
 from mvml_jax.training import placement
 from mvml_jax.training.feed import Feed, Shape
 from mvml_jax.training.group import Group, Setup, Trained
-from mvml_jax.training.job import Job
 from mvml_jax.training.placement import Placement
 from mvml_jax.training.programs import Programs, compiled_for
 from mvml_jax.training.steps import Context, Trainable

@@ -11,8 +11,8 @@ import numpy as np
 import psutil
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from mvml_jax.data.dataset import Views, dense
-from mvml_jax.training import runtime
+from mvml_jax.data.views import Views, dense
+from mvml_jax.jobs import runtime
 
 # A device is saturated well before this, and a larger group only waits longer for its slowest run.
 _MOST_RUNS_ON_A_DEVICE = 32

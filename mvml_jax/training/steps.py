@@ -12,8 +12,8 @@ from flax import struct
 from jaxtyping import Array, PRNGKeyArray
 
 from mvml_jax import losses, metrics
-from mvml_jax.data.dataset import Views
 from mvml_jax.data.splits import Run
+from mvml_jax.data.views import Views
 from mvml_jax.training.feed import Block
 from mvml_jax.training.inputs import Inputs, Targets
 
@@ -23,7 +23,7 @@ _LOSS_WEIGHT = 0.01
 
 
 class Trainable(Protocol):
-    """What the loop needs of a network; `models.network.Network` documents it."""
+    """What the loop needs of a network; `mvml_jax.Network` documents it."""
 
     @property
     def batch_size(self) -> int: ...

@@ -7,7 +7,7 @@ from mvml_jax.data.readers.options import Options
 
 if TYPE_CHECKING:
     from mvml_jax.data.dataset import Dataset
-    from mvml_jax.data.layout import Layout
+    from mvml_jax.data.schema import Layout
 
 
 def load(source: str | os.PathLike[str] | None = None, *, layout: "Layout | None" = None, **options: Any) -> "Dataset":

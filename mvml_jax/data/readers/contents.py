@@ -7,9 +7,9 @@ import numpy as np
 import scipy.sparse as sp
 
 from mvml_jax.data.dataset import Dataset
-from mvml_jax.data.layout import Layout
 from mvml_jax.data.readers.limits import check_size
 from mvml_jax.data.readers.options import Options
+from mvml_jax.data.schema import Layout
 from mvml_jax.errors import InputError
 
 

@@ -6,15 +6,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from mvml_jax.data.dataset import Dataset
-from mvml_jax.data.layout import Layout
-from mvml_jax.data.readers import matlab, named, npz, variables
+from mvml_jax.data.readers import named
 from mvml_jax.data.readers.contents import Contents, to_dataset
+from mvml_jax.data.readers.matrices import matlab, npz, variables
 from mvml_jax.data.readers.options import NAMES, TABLES_ONLY, VARIABLES_ONLY, Options, terms
 from mvml_jax.data.readers.streams import uncompressed
+from mvml_jax.data.schema import Layout
 from mvml_jax.errors import InputError, listed, unknown_name
 
 if TYPE_CHECKING:
-    from mvml_jax.data.readers.table import Table
+    from mvml_jax.data.readers.tables.columns import Table
 
 _FORMATS = {
     **dict.fromkeys([".csv", ".tsv", ".tab", ".txt"], "csv"),
@@ -57,7 +58,7 @@ def _contents(path: Path | None, options: Options, model: Layout | None) -> Cont
         options.refuse(VARIABLES_ONLY, "tables")
         return _tables(path, options, model)
     if kind == "svmlight":
-        from mvml_jax.data.readers.svmlight import read_svmlight
+        from mvml_jax.data.readers.matrices.svmlight import read_svmlight
 
         usable = ("candidates", "unlisted", "zero_rows", "format", "encoding")
         options.refuse([name for name in NAMES if name not in usable], "an svmlight file")
@@ -68,18 +69,18 @@ def _contents(path: Path | None, options: Options, model: Layout | None) -> Cont
 
 
 def _tables(path: Path | None, options: Options, model: Layout | None) -> Contents:
-    from mvml_jax.data.readers import tables
+    from mvml_jax.data.readers.tables import roles
 
     views = {name: file for name, file in (options.views or {}).items() if _is_file(file)}
     labels_file = _is_file(options.labels) and not str(options.labels).lower().endswith(".xml")
-    roles = [*views, "data", "labels"]
+    table_names = [*views, "data", "labels"]
     for name in terms(options.transpose):
-        if name not in roles:
-            raise unknown_name("table in --transpose:", name, roles)
-    turned = roles if options.samples == "columns" else terms(options.transpose)
+        if name not in table_names:
+            raise unknown_name("table in --transpose:", name, table_names)
+    turned = table_names if options.samples == "columns" else terms(options.transpose)
     data = None
     if path and _format(path, options) == "arff":
-        from mvml_jax.data.readers import arff_files
+        from mvml_jax.data.readers.matrices import arff_files
 
         data, relation = arff_files.read_arff(path, options)
         if not labels_file and not (model and model.views[0].columns):
@@ -88,26 +89,26 @@ def _tables(path: Path | None, options: Options, model: Layout | None) -> Conten
         data = _table(path, options, "data" in turned)
     labels = _table(options.labels, options, "labels" in turned) if labels_file else None
     own_files = {name: _table(file, options, name in turned) for name, file in views.items()}
-    contents = tables.arrange(tables.Sources(data, labels, own_files), options, model)
+    contents = roles.arrange(roles.Sources(data, labels, own_files), options, model)
     if data and data.numbers is not None and options.unlisted == "unknown":
         contents.unlisted = None
     return contents
 
 
 def _table(file: Any, options: Options, transposed: bool) -> "Table":
-    from mvml_jax.data.readers import table_files
+    from mvml_jax.data.readers.tables import formats
 
     path = Path(file).expanduser()
     if not path.is_file():
         raise _no_file(path)
     kind = _format(path, options)
     if kind == "csv":
-        return table_files.read_text(path, options, transposed)
+        return formats.read_text(path, options, transposed)
     if kind != "parquet":
         raise InputError(f"{path} cannot be joined with other files. Save it as CSV or Parquet.")
-    table = table_files.read_parquet(path)
+    table = formats.read_parquet(path)
     if transposed:
-        return table_files.transpose(table.source, list(table.names), list(table.cells.values()), options)
+        return formats.transpose(table.source, list(table.names), list(table.cells.values()), options)
     return table
 
 

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from mvml_jax.data.dataset import Matrix, dense
 from mvml_jax.data.scaling import Kind, fit_scaler, scale
+from mvml_jax.data.views import Matrix, dense
 from mvml_jax.models.auto.arrays import capacity, padded, product, unit_length
 
 Scaling: TypeAlias = dict[str, Any]

@@ -10,9 +10,9 @@ import threadpoolctl
 from jaxtyping import Array, Float
 
 from mvml_jax.data.batch import Batch, gather
-from mvml_jax.data.dataset import Views
 from mvml_jax.data.protocols import out_of_fold_splits
 from mvml_jax.data.splits import Run, Split
+from mvml_jax.data.views import Views
 from mvml_jax.errors import InputError, unknown_name
 from mvml_jax.models import registry
 from mvml_jax.models.auto.annotations import Annotations, lists_only

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 from jaxtyping import Float
 
-from mvml_jax.data.dataset import Matrix, dense
+from mvml_jax.data.views import Matrix, dense
 from mvml_jax.models.auto.annotations import Annotations
 from mvml_jax.models.auto.arrays import blocks, padded
 from mvml_jax.models.auto.kernels import Scaling, candidate_scalings, make_basis, rescale

@@ -11,8 +11,8 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from mvml_jax.data.batch import Batch
-from mvml_jax.data.dataset import Views
 from mvml_jax.data.splits import Split
+from mvml_jax.data.views import Views
 from mvml_jax.models.auto.annotations import Annotations
 from mvml_jax.models.auto.arrays import padded, product
 from mvml_jax.models.auto.combiner import Combiner, stretched

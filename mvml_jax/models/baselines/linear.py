@@ -10,8 +10,8 @@ from jaxtyping import Array, Float
 
 from mvml_jax import losses, metrics
 from mvml_jax.data.batch import Batch, gather
-from mvml_jax.data.dataset import Views
 from mvml_jax.data.splits import Run, Split
+from mvml_jax.data.views import Views
 from mvml_jax.errors import InputError
 from mvml_jax.models.base import Fitted, Method, static
 from mvml_jax.models.common import best_threshold, fit_constants, side_by_side

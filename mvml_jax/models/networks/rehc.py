@@ -11,12 +11,12 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 from scipy.special import expit
 
 from mvml_jax import gating, losses, mining, voting
-from mvml_jax.data.dataset import Views
 from mvml_jax.data.splits import Run
+from mvml_jax.data.views import Views
 from mvml_jax.errors import InputError
 from mvml_jax.models.base import static
-from mvml_jax.models.layers import JoinedPerceptron
-from mvml_jax.models.network import Network
+from mvml_jax.models.networks.layers import JoinedPerceptron
+from mvml_jax.models.networks.network import Network
 from mvml_jax.training.inputs import Inputs, Targets
 
 

@@ -11,7 +11,7 @@ from typing import Any
 import jax
 from flax import serialization
 
-from mvml_jax.training.progress import Progress
+from mvml_jax.jobs.progress import Progress
 
 # The default interval grows until saving takes this share of a job's time at most.
 _LARGEST_SHARE = 0.04

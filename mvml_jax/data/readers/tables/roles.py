@@ -9,13 +9,13 @@ from typing import TypeAlias
 import numpy as np
 import scipy.sparse as sp
 
-from mvml_jax.data.layout import Column, Layout, View, plain
-from mvml_jax.data.readers import cells, join
 from mvml_jax.data.readers.contents import Contents
-from mvml_jax.data.readers.features import Features
 from mvml_jax.data.readers.options import Options, terms
 from mvml_jax.data.readers.streams import uncompressed
-from mvml_jax.data.readers.table import Table, everywhere, select
+from mvml_jax.data.readers.tables import cells, join
+from mvml_jax.data.readers.tables.columns import Table, everywhere, select
+from mvml_jax.data.readers.tables.features import Features
+from mvml_jax.data.schema import Column, Layout, View, plain
 from mvml_jax.errors import InputError, listed, unknown_name
 
 Views: TypeAlias = dict[str, tuple[Features | None, Sequence[Column]]]

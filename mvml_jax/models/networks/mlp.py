@@ -6,8 +6,8 @@ import flax.linen as nn
 from jaxtyping import Array, PRNGKeyArray
 
 from mvml_jax import losses
-from mvml_jax.models.layers import JoinedPerceptron
-from mvml_jax.models.network import Network
+from mvml_jax.models.networks.layers import JoinedPerceptron
+from mvml_jax.models.networks.network import Network
 from mvml_jax.training.inputs import Inputs, Targets
 
 

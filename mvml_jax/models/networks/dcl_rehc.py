@@ -6,9 +6,9 @@ import flax.linen as nn
 import jax
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
-from mvml_jax.models.dcl import DCL, DCLModule, Encoding
-from mvml_jax.models.layers import Linear, Perceptron
-from mvml_jax.models.rehc import Evidence, LabelEmbeddings, SelfTraining
+from mvml_jax.models.networks.dcl import DCL, DCLModule, Encoding
+from mvml_jax.models.networks.layers import Linear, Perceptron
+from mvml_jax.models.networks.rehc import Evidence, LabelEmbeddings, SelfTraining
 from mvml_jax.training.inputs import Inputs, Targets
 
 _SET_EMBEDDING = 128

@@ -10,10 +10,10 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from mvml_jax import fusion, losses
-from mvml_jax.data.dataset import Views
 from mvml_jax.data.splits import Run
-from mvml_jax.models.layers import Activation, Linear, Perceptron, ViewLinear
-from mvml_jax.models.network import Network
+from mvml_jax.data.views import Views
+from mvml_jax.models.networks.layers import Activation, Linear, Perceptron, ViewLinear
+from mvml_jax.models.networks.network import Network
 from mvml_jax.training.inputs import Inputs, Targets
 
 _PROJECTION = 128

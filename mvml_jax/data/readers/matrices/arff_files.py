@@ -13,11 +13,11 @@ import numpy as np
 import pyarrow as pa
 import scipy.sparse as sp
 
-from mvml_jax.data.layout import Column
 from mvml_jax.data.readers.limits import check_size
 from mvml_jax.data.readers.options import Options
 from mvml_jax.data.readers.streams import open_text, uncompressed
-from mvml_jax.data.readers.table import Table
+from mvml_jax.data.readers.tables.columns import Table
+from mvml_jax.data.schema import Column
 from mvml_jax.errors import InputError, listed, unreadable
 
 _BINARY = ["0", "1"]

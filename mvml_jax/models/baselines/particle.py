@@ -13,8 +13,8 @@ from sklearn.neighbors import NearestNeighbors
 from sklearn.svm import SVC
 
 from mvml_jax.data.batch import Batch, gather
-from mvml_jax.data.dataset import Views
 from mvml_jax.data.splits import Run
+from mvml_jax.data.views import Views
 from mvml_jax.errors import InputError
 from mvml_jax.models.base import Fitted, Method, static
 from mvml_jax.models.common import fit_constants, side_by_side

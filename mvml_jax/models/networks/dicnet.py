@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 from jaxtyping import Array, PRNGKeyArray
 
 from mvml_jax import losses
-from mvml_jax.models.autoencoders import Autoencoders
+from mvml_jax.models.networks.autoencoders import Autoencoders
 from mvml_jax.training.inputs import Inputs, Targets
 
 

@@ -11,12 +11,13 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from mvml_jax.data.batch import Batch
-from mvml_jax.data.dataset import Views
 from mvml_jax.data.splits import Run
+from mvml_jax.data.views import Views
 from mvml_jax.errors import InputError
+from mvml_jax.jobs import runtime
 from mvml_jax.models.base import Fitted, Method, static
 from mvml_jax.models.common import best_threshold, fit_constants, scaled_inputs
-from mvml_jax.training import loop, runtime
+from mvml_jax.training import loop
 from mvml_jax.training.inputs import Inputs, Targets
 from mvml_jax.training.steps import scalers
 

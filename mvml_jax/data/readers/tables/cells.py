@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mvml_jax.data.layout import Names, plain
 from mvml_jax.data.readers.limits import check_size
-from mvml_jax.data.readers.table import Table
+from mvml_jax.data.readers.tables.columns import Table
+from mvml_jax.data.schema import Names, plain
 from mvml_jax.errors import InputError, listed
 
 EMPTY = ("", "na", "n/a", "#n/a", "<na>", "nan", "null", "?")

@@ -9,8 +9,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from mvml_jax.data.layout import Column, Names, plain
 from mvml_jax.data.readers.options import terms
+from mvml_jax.data.schema import Column, Names, plain
 from mvml_jax.errors import InputError, listed, unknown_name
 
 

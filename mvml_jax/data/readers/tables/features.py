@@ -9,11 +9,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import scipy.sparse as sp
 
-from mvml_jax.data.dataset import Matrix
-from mvml_jax.data.layout import Column, Names
-from mvml_jax.data.readers import cells
 from mvml_jax.data.readers.limits import check_size
-from mvml_jax.data.readers.table import Table
+from mvml_jax.data.readers.tables import cells
+from mvml_jax.data.readers.tables.columns import Table
+from mvml_jax.data.schema import Column, Names
+from mvml_jax.data.views import Matrix
 from mvml_jax.errors import InputError, listed
 
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|idx|index|key|uid|row)$|^id[\W_])|[a-z](Id|ID)$")

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from mvml_jax import losses
-from mvml_jax.models.autoencoders import Autoencoders
+from mvml_jax.models.networks.autoencoders import Autoencoders
 from mvml_jax.training.inputs import Inputs, Targets
 
 # Two rows are half similar when their common positives times their common known labels reach this.

@@ -9,8 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import scipy.sparse as sp
 
-from mvml_jax.data.readers import cells
-from mvml_jax.data.readers.table import Table, select
+from mvml_jax.data.readers.tables import cells
+from mvml_jax.data.readers.tables.columns import Table, select
 from mvml_jax.errors import InputError, listed
 
 _SHARED_COLUMNS_TRIED = 3

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from mvml_jax import export
+from mvml_jax import outputs
 from mvml_jax.data.dataset import Dataset
 from mvml_jax.data.readers.limits import check_size
 from mvml_jax.errors import InputError, unreadable
@@ -30,7 +30,7 @@ def save(data: Dataset, path: str | os.PathLike[str]) -> None:
         arrays |= {field: getattr(data, field) for field in ("labels", "known", "label_names", "truth")}
         arrays["has_candidates"] = data.candidates
     arrays |= {field: getattr(data, field) for field in ("trusted", "groups", "ids", "parts")}
-    with export.replacing(path) as scratch, scratch.open("wb") as file:
+    with outputs.replacing(path) as scratch, scratch.open("wb") as file:
         np.savez_compressed(file, **{name: value for name, value in arrays.items() if value is not None})
 
 

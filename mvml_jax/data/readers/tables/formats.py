@@ -12,12 +12,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mvml_jax.data.layout import Column
-from mvml_jax.data.readers import cells
 from mvml_jax.data.readers.limits import check_size
 from mvml_jax.data.readers.options import Options
 from mvml_jax.data.readers.streams import open_bytes, open_text, uncompressed, wrong_encoding
-from mvml_jax.data.readers.table import Table
+from mvml_jax.data.readers.tables import cells
+from mvml_jax.data.readers.tables.columns import Table
+from mvml_jax.data.schema import Column
 from mvml_jax.errors import InputError, unreadable
 
 _SAMPLE_LINES = 16

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from mvml_jax import fusion, losses
-from mvml_jax.models.layers import Activation, Linear, ViewLinear
-from mvml_jax.models.network import Network
+from mvml_jax.models.networks.layers import Activation, Linear, ViewLinear
+from mvml_jax.models.networks.network import Network
 from mvml_jax.training.inputs import Inputs, Targets
 
 

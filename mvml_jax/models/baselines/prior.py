@@ -7,8 +7,8 @@ from jaxtyping import Float
 from scipy.special import expit
 
 from mvml_jax.data.batch import Batch
-from mvml_jax.data.dataset import Views
 from mvml_jax.data.splits import Run
+from mvml_jax.data.views import Views
 from mvml_jax.models.base import Fitted, Method
 from mvml_jax.models.common import best_threshold, prior_logits
 

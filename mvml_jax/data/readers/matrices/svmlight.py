@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 import scipy.sparse as sp
 
-from mvml_jax.data.layout import Layout
 from mvml_jax.data.readers.contents import Contents
 from mvml_jax.data.readers.limits import check_size
 from mvml_jax.data.readers.options import Options
 from mvml_jax.data.readers.streams import open_text
+from mvml_jax.data.schema import Layout
 from mvml_jax.errors import InputError, unreadable
 
 

@@ -15,8 +15,8 @@ from jaxtyping import Float
 from scipy.special import expit
 
 from mvml_jax.data.batch import Batch, gather
-from mvml_jax.data.dataset import Views
 from mvml_jax.data.splits import Run
+from mvml_jax.data.views import Views
 from mvml_jax.errors import InputError
 from mvml_jax.models.base import Fitted, Method
 from mvml_jax.models.common import best_threshold, fit_constants, side_by_side

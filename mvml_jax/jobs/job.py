@@ -20,8 +20,8 @@ from jax.experimental import multihost_utils
 from mvml_jax import files
 from mvml_jax.data.splits import Run
 from mvml_jax.errors import InputError, Interrupted
-from mvml_jax.training.checkpoints import Checkpoints
-from mvml_jax.training.progress import Progress
+from mvml_jax.jobs.checkpoints import Checkpoints
+from mvml_jax.jobs.progress import Progress
 
 FORMAT_VERSION = 1
 _LOCK = ".lock"
@@ -141,6 +141,10 @@ class Job:
                 self._log.write(
                     json.dumps({**line, **record, "seconds": time.monotonic() - self._began}).encode() + b"\n"
                 )
+
+    def report(self, run: Run, stage: str, share: float) -> None:
+        """Show how far a run has come."""
+        self.progress.partly(f"{run.split.index} {run.seed}", share)
 
     def remember(self, name: str, value: Any) -> Any:
         """The value first given under this name in this folder."""

@@ -1,0 +1,1 @@
+"""Files of matrices: MATLAB, NumPy, ARFF and svmlight."""

@@ -1,0 +1,1 @@
+"""Tables with named columns: text, Parquet, Excel and data frames."""

@@ -1,0 +1,50 @@
+"""What a view is, and the one way to cut its rows into padded blocks."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, Protocol, TypeAlias
+
+import numpy as np
+import scipy.sparse as sp
+
+Matrix: TypeAlias = np.ndarray | sp.csr_array
+Views: TypeAlias = Sequence[Matrix]
+
+BLOCK_VALUES = 2**22
+"""The values in a block of rows: enough to keep the cores busy, and few enough to copy freely."""
+
+DEVICE_VALUES = 2**25
+"""The values that one call may send to a device."""
+
+
+class View(Protocol):
+    """Rows of features, dense, sparse or on disk. Indexing by row numbers gives a Matrix."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+    def __getitem__(self, rows: Any, /) -> Any: ...
+
+
+def dense(view: View, rows: np.ndarray | slice) -> np.ndarray:
+    """Some rows of a view, as a dense matrix."""
+    block = view[rows]
+    return block if isinstance(block, np.ndarray) else block.toarray()
+
+
+def blocks(rows: int, width: int = 1, values: int = BLOCK_VALUES) -> Iterator[slice]:
+    """Slices that cover so many rows of this width, with at most `values` in each."""
+    size = max(1, values // max(width, 1))
+    return (slice(start, min(start + size, rows)) for start in range(0, rows, size))
+
+
+def capacity(rows: int) -> int:
+    """The size to pad so many rows to. Sizes are few, so that the splits of a study share compiled programs."""
+    step = 128 if rows <= 1024 else max(256, 2 ** (int(rows).bit_length() - 5))
+    return max(1, -(-rows // step)) * step
+
+
+def padded(values: Any, size: int | None = None) -> np.ndarray:
+    """`values` with rows of zeros added, up to `size` or else to their capacity."""
+    values = np.asarray(values)
+    result = np.zeros((capacity(len(values)) if size is None else size, *values.shape[1:]), values.dtype)
+    result[: len(values)] = values
+    return result

@@ -1,0 +1,1 @@
+"""A job's folder, lock, signals, progress and runtime."""

@@ -1,0 +1,1 @@
+"""What the given labels say of the truth."""
