@@ -15,6 +15,9 @@ BLOCK_VALUES = 2**22
 DEVICE_VALUES = 2**25
 """The values that one call may send to a device."""
 
+WIDEST_DENSE = 8192
+"""The most columns of a sparse view that are ever made dense."""
+
 
 class View(Protocol):
     """Rows of features, dense, sparse or on disk. Indexing by row numbers gives a Matrix."""
@@ -28,6 +31,11 @@ def dense(view: View, rows: np.ndarray | slice) -> np.ndarray:
     """Some rows of a view, as a dense matrix."""
     block = view[rows]
     return block if isinstance(block, np.ndarray) else block.toarray()
+
+
+def stays_sparse(view: View) -> bool:
+    """Whether a view is sparse, and too wide for its rows to be made dense."""
+    return sp.issparse(view) and view.shape[1] > WIDEST_DENSE
 
 
 def blocks(rows: int, width: int = 1, values: int = BLOCK_VALUES) -> Iterator[slice]:

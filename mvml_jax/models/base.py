@@ -54,9 +54,11 @@ class Method(struct.PyTreeNode):
     Real-valued settings are plain fields, and may differ between the runs of one `fit`; declare the others
     with `static`. Implement `predict`, and either `fit_one` or, to train runs together, `fit`.
     Raise `revision` when the method or its defaults change, so that a study does not reuse the older runs.
+    With `takes_sparse`, `predict` gets each wide, sparse view as `SparseRows`.
     """
 
     revision: ClassVar[int] = 1
+    takes_sparse: ClassVar[bool] = False
 
     def check(self) -> None:
         """Raise InputError if a setting is out of range. Called before any work."""
@@ -78,22 +80,35 @@ class Method(struct.PyTreeNode):
         self, state: Any, views: Views, present: np.ndarray, rows: np.ndarray
     ) -> Float[np.ndarray, "rows labels"]:
         """`predict` over any number of rows, streamed in batches."""
-        blocks = [np.asarray(self.predict(state, batch))[:count] for count, batch in batches(views, present, rows)]
-        return np.concatenate(blocks)
+        stream = batches(views, present, rows, self.takes_sparse)
+        return np.concatenate([np.asarray(self.predict(state, batch))[:count] for count, batch in stream])
+
+    def upgrade(self, state: Any, revision: int) -> Any:
+        """A state that an earlier revision saved, in the form that `predict` takes now."""
+        return state
+
+    def held_out(self, views: Views, fitted: Fitted) -> Float[np.ndarray, "rows labels"]:
+        """For every row of `views`, the scores of a fit that did not learn from its group.
+
+        Unless the fit gave them, they take five further fits, each with a fifth of the groups held out.
+        """
+        run, present = fitted.run, fitted.run.split.present
+        if fitted.held_out is not None:
+            scores = fitted.held_out.copy()
+        else:
+            scores = np.full(run.split.labels.shape, np.nan, np.float32)
+            inner = [dataclasses.replace(run, split=split) for split in out_of_fold_splits(run.split, run.seed)]
+            for fold in self.fit(views, inner):
+                if fold.failure:
+                    raise InputError(f"An out-of-fold fit failed: {fold.failure}")
+                scores[fold.run.split.test] = self.scores(fold.state, views, present, fold.run.split.test)
+        if len(unseen := np.flatnonzero(np.isnan(scores[:, 0]))):
+            scores[unseen] = self.scores(fitted.state, views, present, unseen)
+        return scores
 
     def confidence(self, views: Views, fitted: Fitted) -> Float[np.ndarray, "rows labels"]:
         """For every row of `views`, the probability that each label is true.
 
-        The evidence for an entry leaves out that entry and its group. By default it is the score from five
-        further fits, each with a fifth of the groups held out.
+        The evidence for an entry leaves out that entry and its group. By default it is the held-out score.
         """
-        run = fitted.run
-        everything = np.arange(len(run.split.present))
-        confidence = self.scores(fitted.state, views, run.split.present, everything)
-        inner = [dataclasses.replace(run, split=split) for split in out_of_fold_splits(run.split, run.seed)]
-        for fold in self.fit(views, inner):
-            if fold.failure:
-                raise InputError(f"An out-of-fold fit failed: {fold.failure}")
-            held_out = fold.run.split.test
-            confidence[held_out] = self.scores(fold.state, views, run.split.present, held_out)
-        return confidence
+        return self.held_out(views, fitted)
