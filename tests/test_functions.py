@@ -1,5 +1,6 @@
 """The losses, the gate and the votes against slow loops written from their definitions."""
 
+import functools
 import itertools
 import math
 
@@ -8,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy.special import expit, softmax
+from scipy.special import expit, logit, softmax
 
 from mvml_jax import fusion, gating, losses, voting
 
@@ -78,7 +79,92 @@ def test_reconstruction_cross_entropy_and_fusion_equal_their_definitions(shape):
         assert_allclose(fused[row], expected, atol=1e-6)
 
 
+def label_case():
+    generator = np.random.default_rng(0)
+    logits = 2 * generator.standard_normal((20, 5)).astype(np.float32)
+    return logits, generator.random((20, 5)) < 0.3, generator.random((20, 5)) < 0.8, generator.random(20)
+
+
+def slope(function, at):
+    return (function(at + 1e-6) - function(at - 1e-6)) / 2e-6
+
+
+# The cost of a positive and of any other entry. `fixed` is the probability as well, but takes no gradient.
+FORMULAS = {
+    "cross_entropy": lambda p, fixed: (-np.log(p), -np.log(1 - p)),
+    "asymmetric_loss": lambda p, fixed: (
+        -(1 - fixed) * np.log(p),
+        -((fixed - 0.05).clip(0) ** 4) * np.log(1 - (p - 0.05).clip(0)),
+    ),
+    "hill_loss": lambda p, fixed: (-(expit(1 - logit(p)) ** 2) * np.log(expit(logit(p) - 1)), (1.5 - p) * p**2),
+    "entropy_maximisation_loss": lambda p, fixed: (-np.log(p), 0.1 * (p * np.log(p) + (1 - p) * np.log(1 - p))),
+}
+
+
+@pytest.mark.parametrize("name", FORMULAS)
+def test_label_losses_and_their_gradients_equal_their_formulas(name):
+    logits, labels, known, weights = label_case()
+    exact = logits.astype(float)
+
+    def terms(at):
+        return np.where(labels, *FORMULAS[name](expit(at), expit(exact))) * known * weights[:, None] / (32 * 5)
+
+    function = jax.jit(jax.value_and_grad(getattr(losses, name)))
+    value, gradient = function(logits, labels, where=known, weights=weights, batch_rows=32)
+    assert_allclose(value, terms(exact).sum(), rtol=1e-5)
+    assert_allclose(gradient, slope(terms, exact), rtol=1e-3, atol=1e-8)
+    value, gradient = function(1e4 * logits, labels, where=known, weights=weights, batch_rows=32)
+    assert np.isfinite(value) and np.isfinite(gradient).all()
+
+
+def test_the_asymmetric_loss_without_powers_or_margin_is_cross_entropy():
+    logits, labels, _, _ = label_case()
+    plain = functools.partial(losses.asymmetric_loss, positive_power=0, negative_power=0, margin=0)
+    for a, b in zip(
+        *(jax.jit(jax.value_and_grad(f))(logits, labels) for f in (plain, losses.cross_entropy)), strict=True
+    ):
+        assert_allclose(a, b, rtol=1e-4, atol=1e-8)
+
+
+@pytest.mark.parametrize(("share", "count"), [(0.0, 0), (0.001, 1), (0.07, 7), (0.075, 8), (2.0, 100)])
+@pytest.mark.parametrize("correct", [False, True])
+def test_large_loss_drops_or_corrects_the_worst_negatives(share, count, correct):
+    logits, labels, _, _ = label_case()
+    terms = -np.log(expit(np.where(labels, logits, -logits)))
+    for at in sorted(map(tuple, np.argwhere(~labels)), key=lambda at: -terms[at])[:count]:
+        terms[at] = -np.log(expit(logits[at])) if correct else 0
+    assert_allclose(jax.jit(losses.large_loss)(logits, labels, share=share, correct=correct), terms.mean(), rtol=1e-5)
+
+
+def test_nnpu_descends_the_risk_and_climbs_back_where_its_negative_part_is_too_low():
+    logits, labels, known, weights = label_case()
+    logits, prevalence = logits + 4 * labels.astype(np.float32), np.array([0.1, 0.3, 0.5, 0.9, 0.95])
+    value, gradient = jax.jit(jax.value_and_grad(losses.nnpu_loss))(
+        logits, labels, where=known, weights=weights, prevalence=prevalence, slack=0.02, push=0.5
+    )
+    values, overfitted = [], []
+    for at, rate in enumerate(prevalence):
+        p = expit(logits[:, at])
+        everyone, positives = (w / w.sum() for w in (weights * known[:, at], weights * (known & labels)[:, at]))
+        a, b = rate * positives @ (1 - p), (everyone - rate * positives) @ p
+        overfitted.append(b < -0.02)
+        values.append(a + max(b, -0.02))
+        by_score = -0.5 * (everyone - rate * positives) if overfitted[-1] else everyone - 2 * rate * positives
+        assert_allclose(gradient[:, at], by_score * p * (1 - p) / 5, atol=1e-7)
+    assert any(overfitted) and not all(overfitted)
+    assert_allclose(value, np.mean(values), rtol=1e-5)
+
+
+def on_labels(loss, **settings):
+    return lambda x, where: loss(x[..., 0], x[..., 1] > 0, where=where, **settings)
+
+
 MASKED = {
+    "asymmetric": on_labels(losses.asymmetric_loss),
+    "hill": on_labels(losses.hill_loss),
+    "entropy_maximisation": on_labels(losses.entropy_maximisation_loss),
+    "large_loss": on_labels(losses.large_loss, share=0.1),
+    "nnpu": on_labels(losses.nnpu_loss, prevalence=0.4),
     "contrast": lambda x, where: losses.contrastive_loss(x, where=where),
     "reconstruction": lambda x, where: losses.reconstruction_loss(
         list(x[..., :2].swapaxes(0, 1)), list(x[..., 2:4].swapaxes(0, 1)), where=where
