@@ -159,7 +159,7 @@ def test_the_best_weights_are_kept_and_training_stops_after_its_patience():
 
 @pytest.mark.parametrize(("views", "batch_size"), [(1, 16), (3, 128), (12, 16)])
 def test_each_epoch_deals_every_training_row_and_view_once(views, batch_size, monkeypatch):
-    monkeypatch.setattr("mvml_jax.training.feed._VALUES_AT_ONCE", 2000)
+    monkeypatch.setattr("mvml_jax.training.feed.DEVICE_VALUES", 2000)
     data = Dataset.from_arrays([np.ones((333, 1))] * views, np.ones((333, 1)))
     split = Protocol(missing_views=0.5 if views > 1 else 0).splits(data)[0]
     feed, firsts = Feed(data.views, Run(split), batch_size, 5), set()

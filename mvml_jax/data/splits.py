@@ -1,11 +1,14 @@
 """What a method may see of a Dataset: one Split, and a Run on it."""
 
 import dataclasses
+import functools
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
+
+from mvml_jax.noise.regime import listed_labels
 
 if TYPE_CHECKING:
     from mvml_jax.jobs.job import Job
@@ -25,10 +28,15 @@ class Split:
         known: Which labels a method may see.
         candidates: Whether the positives may be false, outside trusted rows.
         trusted: Rows whose labels are right.
-        groups: A group number for each row. Inner splits and leave-one-out must keep groups whole.
+        groups: A group number for each row: the given groups, joined by repeated rows. Inner splits and
+            leave-one-out must keep groups whole.
         reserved: Whether the validation rows are for choices only. They are when the protocol hid
             training labels and left theirs complete: learning from them would undo the hiding.
         weights: How much each row counts in training, with a mean of 1. None counts all alike.
+        listed: For each label, whether only its positives are given. By default the training and validation rows
+            decide. Inner splits inherit it.
+        stratified: Whether inner splits spread each label evenly over their parts.
+        purged: How many rows were left out of training and validation because they repeat a held-out row.
     """
 
     index: int
@@ -43,6 +51,14 @@ class Split:
     groups: Int[np.ndarray, " rows"]
     reserved: bool = False
     weights: Float[np.ndarray, " rows"] | None = None
+    listed: Bool[Any, " labels"] = None
+    stratified: bool = False
+    purged: int = 0
+
+    def __post_init__(self) -> None:
+        if self.listed is None:
+            seen = np.concatenate([self.train, self.validation])
+            object.__setattr__(self, "listed", listed_labels(self.labels[seen], self.known[seen], self.trusted[seen]))
 
     @property
     def learnable(self) -> Int[np.ndarray, " learnable"]:
@@ -51,22 +67,47 @@ class Split:
 
     @property
     def positives_only(self) -> bool:
-        """Whether the training rows have unknown labels and no known negative."""
-        known = self.known[self.train]
-        return not known.all() and not (known & ~self.labels[self.train]).any()
+        """Whether the labels are lists of positives, apart from checked rows and a handful of zeros."""
+        return bool(self.listed.all())
+
+    @functools.cached_property
+    def counted(self) -> Bool[np.ndarray, "rows labels"]:
+        """The entries that count in a loss: the known ones and, as false, the blanks of listed labels."""
+        if not self.listed.any():
+            return self.known
+        counted = self.known.copy()
+        counted[np.concatenate([self.train, self.validation])] |= self.listed
+        return counted
+
+    def weights_of(self, rows: Int[np.ndarray, " some"]) -> Float[np.ndarray, " some"]:
+        """These rows' weights, which are 1 if the data has none."""
+        return np.ones(len(rows), np.float32) if self.weights is None else self.weights[rows]
+
+    def resampled(self, rows: Int[np.ndarray, " some"], generator: np.random.Generator) -> Int[np.ndarray, " some"]:
+        """As many rows again, each as often as its weight asks, to within one. It weights any loss or learner.
+
+        With no weights, `rows` come back as they are and `generator` is not used.
+        """
+        if self.weights is None or not len(rows):
+            return rows
+        ends = self.weights[rows].cumsum(dtype=np.float64)
+        marks = (np.arange(len(rows)) + generator.random()) * (ends[-1] / len(rows))
+        return rows[np.searchsorted(ends[:-1], marks, side="right")]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Run:
     """One training: a split, a seed, and values for some of the method's real-valued settings.
 
-    Its `job`, if it has one, shows its progress and keeps its checkpoints.
+    Its `job`, if it has one, shows its progress and keeps its checkpoints. `metric` names the figure on validation
+    rows by which epochs and settings are chosen.
     """
 
     split: Split
     seed: int = 0
     setting: Mapping[str, float] = dataclasses.field(default_factory=dict)
     job: "Job | None" = None
+    metric: str = "average_precision"
 
     def report(self, stage: str, share: float) -> None:
         """Tell the user which stage has begun, and what share of this run is done."""

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from mvml_jax.data.batch import Batch
-from mvml_jax.data.scaling import fit_scaler
+from mvml_jax.data.scaling import Kind, fit_scaler
 from mvml_jax.data.splits import Split
 from mvml_jax.data.views import Views
 from mvml_jax.models.base import Method
@@ -18,18 +18,18 @@ from mvml_jax.training.steps import scalers
 
 def prior_logits(split: Split) -> Float[np.ndarray, " labels"]:
     """The logit of each label's rate among its known training entries."""
-    known = len(split.train) if split.positives_only else split.known[split.train].sum(axis=0)
+    known = split.counted[split.train].sum(axis=0)
     positives = split.labels[split.train].sum(axis=0)
     # One imagined row at the mean rate keeps the logit finite, and neutral for a label never annotated.
-    mean = (positives.sum() + 0.5) / (np.broadcast_to(known, positives.shape).sum() + 1)
+    mean = (positives.sum() + 0.5) / (known.sum() + 1)
     return np.log((positives + mean) / (known - positives + 1 - mean)).astype(np.float32)
 
 
-def fit_constants(views: Views, split: Split) -> dict[str, Any]:
+def fit_constants(views: Views, split: Split, kind: Kind | None = None) -> dict[str, Any]:
     """Each view's scaler and the labels' prior, from the training rows."""
     rows = (split.train[has_view] for has_view in split.present[split.train].T)
     return {
-        "scalers": {str(at): fit_scaler(*pair) for at, pair in enumerate(zip(views, rows, strict=True))},
+        "scalers": {str(at): fit_scaler(*pair, kind) for at, pair in enumerate(zip(views, rows, strict=True))},
         "prior": prior_logits(split),
     }
 
@@ -51,7 +51,7 @@ def best_threshold(method: Method, state: Any, views: Views, split: Split) -> fl
     Candidates would reward predicting the false ones too, so with them it stays at one half.
     """
     rows = split.validation
-    known = split.known[rows] | split.positives_only
+    known = split.counted[rows]
     if split.candidates or not split.labels[rows].any():
         return 0.5
     scores, labels = method.scores(state, views, split.present, rows)[known], split.labels[rows][known]

@@ -11,12 +11,10 @@ from flax import struct
 
 from mvml_jax.data.scaling import Scaler
 from mvml_jax.data.splits import Run
-from mvml_jax.data.views import Views, dense
+from mvml_jax.data.views import DEVICE_VALUES, Views, dense
 from mvml_jax.training.inputs import Inputs, Targets
 
 _BATCHES, _VALIDATION = 10, 11
-# One chunk of streamed features, and the validation rows, hold at most this many values for a run.
-_VALUES_AT_ONCE = 2**25
 _VALIDATION_ROWS = 4096
 _UNKNOWN = -1
 
@@ -28,6 +26,7 @@ class Block:
     inputs: Inputs
     codes: Any
     trusted: Any
+    rows: Any
 
     def opened(self, resident: Sequence[Any] | None, scalers: Sequence[Scaler]) -> tuple[Inputs, Targets]:
         """One batch, gathered and scaled on the device."""
@@ -35,7 +34,8 @@ class Block:
         if resident is not None:
             pairs = zip(resident, inputs.views, strict=True)
             inputs = dataclasses.replace(inputs, views=tuple(x.at[at].get(mode="promise_in_bounds") for x, at in pairs))
-        return inputs.scaled(scalers), Targets(self.codes == 1, self.codes != _UNKNOWN, jnp.asarray(self.trusted))
+        targets = Targets(self.codes == 1, self.codes != _UNKNOWN, jnp.asarray(self.trusted), jnp.asarray(self.rows))
+        return inputs.scaled(scalers), targets
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,7 +62,8 @@ class Feed:
     """Deals a run's training rows into batches.
 
     Rows are shuffled, ordered by their pattern of present views and dealt round, so every batch has nearly
-    the same count of each view and the slots can be few. No row is dropped.
+    the same count of each view and the slots can be few. No row is dropped. Where rows have weights, each epoch
+    holds a row as often as its weight asks, so every loss honours them without knowing.
     """
 
     def __init__(self, views: Views, run: Run, batch_size: int, epochs: int) -> None:
@@ -70,22 +71,23 @@ class Feed:
         train, width = self.split.train, sum(view.shape[1] for view in views) + self.split.labels.shape[1]
         rows = min(batch_size, _round_up(len(train), 8))
         batches = math.ceil(len(train) / rows)
-        chunks = math.ceil(batches / max(1, _VALUES_AT_ONCE // (rows * width)))
+        chunks = math.ceil(batches / max(1, DEVICE_VALUES // (rows * width)))
         steps = math.ceil(batches / chunks)
         self.grid = chunks, steps, rows
-        self.unlisted_are_false = self.split.positives_only
 
         present = self.split.present[train]
         # More strata than a quarter of a batch would deal nearly the same batches in every epoch.
         balanced = min(len(views), max(0, int(math.log2(rows)) - 1), 14)
-        self.strata = (present[:, :balanced] @ 2 ** np.arange(balanced)).astype(np.int16)
+        self.strata = (self.split.present[:, :balanced] @ 2 ** np.arange(balanced)).astype(np.int16)
         slots = rows
         if not present.all(axis=0).any():
-            dealt = (self._deal(epoch) for epoch in range(1 if balanced == len(views) else epochs))
+            alike = balanced == len(views) and self.split.weights is None
+            dealt = (self._deal(epoch) for epoch in range(1 if alike else epochs))
             slots = min(rows, _round_up(max(self._present(order).sum(axis=-2).max() for order in dealt), 8))
 
-        limit = min(_VALIDATION_ROWS, max(256, _VALUES_AT_ONCE // width))
-        self.validation_rows = run.generator(_VALIDATION).permutation(self.split.validation)[:limit]
+        limit = min(_VALIDATION_ROWS, max(256, DEVICE_VALUES // width))
+        generator = run.generator(_VALIDATION)
+        self.validation_rows = generator.permutation(self.split.resampled(self.split.validation, generator))[:limit]
         fullest = self.split.present[self.validation_rows].sum(axis=0).max()
         self.shape = Shape(*self.grid, slots, _round_up(len(self.validation_rows), 64), _round_up(fullest, 64))
 
@@ -103,9 +105,9 @@ class Feed:
         """Row numbers as (chunks, steps, rows), with -1 for padding."""
         chunks, steps, rows = self.grid
         generator = self.run.generator(_BATCHES, epoch)
-        shuffled = generator.permutation(len(self.strata))
+        shuffled = self.split.resampled(generator.permutation(self.split.train), generator)
         order = np.full(chunks * steps * rows, -1)
-        order[: len(shuffled)] = self.split.train[shuffled[np.argsort(self.strata[shuffled], kind="stable")]]
+        order[: len(shuffled)] = shuffled[np.argsort(self.strata[shuffled], kind="stable")]
         return generator.permutation(order.reshape(rows, -1).T).reshape(self.grid)
 
     def _present(self, order: np.ndarray) -> np.ndarray:
@@ -125,11 +127,10 @@ class Feed:
             at if resident else dense(view, at.ravel()).reshape(*at.shape, -1)
             for view, at in zip(self.views, numbers, strict=True)
         ]
-        codes = self.split.labels[order].view(np.int8)
-        if not self.unlisted_are_false:
-            codes -= (~self.split.known[order]).view(np.int8)
+        codes = self.split.labels[order].view(np.int8) - (~self.split.counted[order]).view(np.int8)
         codes[order < 0] = _UNKNOWN
-        return Block(Inputs(tuple(views), used, present, **routes), codes, self.split.trusted[order])
+        inputs = Inputs(tuple(views), used, present, **routes)
+        return Block(inputs, codes, self.split.trusted[order], np.maximum(order, 0).astype(np.int32))
 
 
 def _round_up(count: int, step: int) -> int:

@@ -57,11 +57,19 @@ class Inputs:
 
 @struct.dataclass
 class Targets:
-    """A batch's labels. A padding row has no known label."""
+    """A batch's labels.
+
+    Attributes:
+        labels: The given positives.
+        known: The entries that count in a loss (`Split.counted`). A padding row has none.
+        trusted: The rows whose labels are right.
+        rows: Each row's number in the Dataset, and 0 for padding.
+    """
 
     labels: Bool[Any, "rows labels"]
     known: Bool[Any, "rows labels"]
     trusted: Bool[Any, " rows"]
+    rows: Int[Any, " rows"] | None = None
 
 
 def _take(values: Array, route: tuple[Array, Array]) -> Array:

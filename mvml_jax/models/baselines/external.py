@@ -39,7 +39,7 @@ class External(Method):
         split, rows = run.split, run.split.train
         constants = fit_constants(views, split)
         features = np.array(side_by_side(constants, gather(views, split.present, rows)))
-        labels, known = split.labels[rows], split.known[rows] | split.positives_only
+        labels, known = split.labels[rows], split.counted[rows]
         varying = np.flatnonzero(labels.any(axis=0) & (known & ~labels).any(axis=0))
         single, models = _takes_one_target(self.wrapped), []
         for columns in varying[:, None] if single or not len(varying) else [varying]:

@@ -67,7 +67,7 @@ class BinaryRelevance(Method):
 def _padded(constants: Any, views: Views, split: Split, rows: np.ndarray) -> tuple[Array, np.ndarray, np.ndarray]:
     padding = -len(rows) % _ROW_STEP
     features = side_by_side(constants, gather(views, split.present, rows, len(rows) + padding))
-    masks = (split.labels[rows], split.known[rows] | split.positives_only)
+    masks = (split.labels[rows], split.counted[rows])
     labels, known = (np.pad(mask, ((0, padding), (0, 0))) for mask in masks)
     return features, labels, known
 

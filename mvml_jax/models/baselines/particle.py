@@ -55,7 +55,7 @@ class Particle(Method):
         features = _features(constants, gather(views, split.present, rows))
         gram, candidates = features @ features.T, split.labels[rows]
         credible = np.where(split.trusted[rows, None], candidates, self.credible_labels(gram, candidates))
-        false = (split.known[rows] | split.positives_only) & ~candidates
+        false = split.counted[rows] & ~candidates
         return Fitted(run, {"constants": constants, "features": features, **self._rank(gram, credible, false)})
 
     def credible_labels(

@@ -8,6 +8,7 @@ from typing import Any, Self
 import flax.linen as nn
 import jax
 import numpy as np
+import optax
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from mvml_jax.data.batch import Batch
@@ -75,6 +76,14 @@ class Network(Method):
         Their shapes must not depend on the split.
         """
         return fit_constants(views, run.split)
+
+    def refresh(self, weights: Any, constants: Any, epoch: Array) -> Any:
+        """The constants for the coming steps, for a network that derives some from its weights. It is traced."""
+        return constants
+
+    def optimiser(self, learning_rate: Array) -> optax.GradientTransformation:
+        """The optax optimiser for a step, given that step's rate on the schedule. By default AdamW."""
+        return optax.adamw(learning_rate, weight_decay=self.weight_decay)
 
     def layout(self, constants: Any) -> Any:
         """The shapes of the weights."""
