@@ -1,11 +1,11 @@
 """The flags that say what to read and how, shared by every command."""
 
 import argparse
-import os
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from mvml_jax import paths
 from mvml_jax.data.readers.options import CHOICES, NAMES
 from mvml_jax.errors import InputError
 
@@ -19,6 +19,10 @@ _ROLES = (
     ("ignore", "COLUMNS", "columns to leave out"),
     ("categorical", "COLUMNS", "columns that hold categories, even if they look like numbers"),
     ("numeric", "COLUMNS", "columns that hold measurements, even if they look like ids"),
+    ("text", "COLUMNS", "columns of free text; each becomes a view (default: recognised)"),
+    ("image", "COLUMNS", "columns of paths to images, relative to the table; each becomes a view"),
+    ("weights", "COLUMN", "how much each row counts in training"),
+    ("match_ids", None, "whether ids join only as written, or 01, 1 and 1.0 are one id, as are a1 and A1"),
     ("truth", "COLUMNS", "the true labels, in the order of --labels; they score test rows"),
     ("trusted", "COLUMN", "marks the rows whose labels were checked"),
     ("unlisted", None, "what a label is when a row does not list it"),
@@ -31,6 +35,8 @@ _FORMS = (
     ("transpose", "NAMES", "where only some tables have a column for each sample: their views, data or labels"),
     ("delimiter", "CHARACTER", "what separates the cells of a text table (default: detected)"),
     ("decimal", "MARK", "the decimal mark of a text table, '.' or ','"),
+    ("dates", None, "how to read a date such as 01/02/2024, where no other date tells"),
+    ("sheet", "NAME", "the sheet of a workbook that has several"),
     ("encoding", "NAME", "the encoding of a text file, such as cp1252 or utf-16 (default: utf-8)"),
     ("tag_separator", "CHARACTER", "what separates the tags in a list (default: any of , ; |)"),
     ("features", "VARIABLE", "MATLAB and NPZ: the matrix or the cell of views; TRAIN,TEST for a file's own parts"),
@@ -47,7 +53,8 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     roles.add_argument(
         "--data",
         metavar="FILE",
-        help="a .csv, .tsv, .parquet, .mat, .npz, .arff or .svm file, a public set such as enron, or demo",
+        help="a table (.csv .tsv .xlsx .parquet .feather .jsonl), matrices (.mat .npz .npy .arff .svm), "
+        "a public set such as enron, or demo",
     )
     roles.add_argument(
         "--view",
@@ -55,6 +62,13 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         metavar="NAME=FILE|COLUMNS",
         help="a view: its own file, columns of --data, or a variable; repeat for each view",
     )
+    roles.add_argument(
+        "--encoder",
+        action="append",
+        metavar="COLUMN=MODEL",
+        help="a pretrained model for a text or image column: a Hugging Face name or a folder; may be repeated",
+    )
+    roles.add_argument("--allow_copies", action="store_true", help="a feature may be a copy of a label")
     roles.add_argument("--candidates", action="store_true", help="the positive labels may be false")
     forms = parser.add_argument_group("file format")
     for group, flags in [(roles, _ROLES), (forms, _FORMS)]:
@@ -66,27 +80,39 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 def options(flags: argparse.Namespace) -> dict[str, Any]:
     """The keywords of `mvml_jax.load` that the flags give."""
-    given = {name: getattr(flags, name, None) for name in NAMES if name not in ("views", "parts")}
-    views: dict[str, str] = {}
-    for view in flags.view or ():
-        name, _, source = view.partition("=")
-        if not name or not source or name in views:
-            raise InputError(f"--view={view} must be NAME=FILE or NAME=COLUMNS, with another NAME for each view.")
-        views[name] = source
+    given = {name: getattr(flags, name, None) for name in NAMES}
     split = getattr(flags, "split", None) or ""
-    given |= {"views": views or None, "parts": split.removeprefix("column:") if split.startswith("column:") else None}
+    given |= {
+        "views": _pairs(flags.view, "view", "NAME=FILE or NAME=COLUMNS, with another NAME for each view"),
+        "encoders": _pairs(flags.encoder, "encoder", "COLUMN=MODEL, once for a column"),
+        "parts": split.removeprefix("column:") if split.startswith("column:") else None,
+    }
     return {name: value for name, value in given.items() if value is not None and value is not False}
 
 
+def _pairs(items: list[str] | None, flag: str, form: str) -> dict[str, str] | None:
+    pairs: dict[str, str] = {}
+    for item in items or ():
+        name, _, value = item.partition("=")
+        if not name or not value or name in pairs:
+            raise InputError(f"--{flag}={item} must be {form}.")
+        pairs[name] = value
+    return pairs or None
+
+
+def inputs(flags: argparse.Namespace) -> list[Any]:
+    """The value of every flag that may name a file or a folder to read."""
+    given = options(flags)
+    found = [*given.get("views", {}).values(), *given.get("encoders", {}).values()]
+    for name in ("data", "labels", "truth", "model", "fold_file", "reviewed", "scores", "flagfiles"):
+        value = getattr(flags, name, None)
+        found += value if isinstance(value, list) else [value]
+    return found
+
+
 def output_file(flags: argparse.Namespace, name: str) -> Path:
-    """The path of a file to write, refused before any work if it is a folder or one of the inputs."""
-    path = Path(name).absolute()
-    if path.is_dir():
-        raise InputError(f"{name} is a folder. Name a file to write.")
-    for source in [flags.data, flags.labels, *options(flags).get("views", {}).values()]:
-        if source and os.path.isfile(source) and path.exists() and path.samefile(source):
-            raise InputError(f"{name} is one of the input files. Name another file to write.")
-    return path
+    """The path of a file to write, refused before any work if it is a folder or would destroy an input."""
+    return paths.output_file(name, inputs(flags))
 
 
 def load_data(flags: argparse.Namespace, **more: Any) -> "Dataset":

@@ -2,15 +2,25 @@
 
 import dataclasses
 import hashlib
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
 from jaxtyping import Bool, Float, Int
 
-from mvml_jax.data.schema import Layout
-from mvml_jax.data.views import Matrix, dense
+from mvml_jax.data import arrays, offsets
+from mvml_jax.data.raw import RawView
+from mvml_jax.data.schema import Column, Layout, ViewLayout
 from mvml_jax.errors import InputError
+from mvml_jax.noise.regime import listed_labels
+
+_ROW_FIELDS = {
+    "trusted": arrays.as_flags,
+    "ids": arrays.as_texts,
+    "parts": arrays.as_texts,
+    "groups": arrays.as_groups,
+    "weights": arrays.as_weights,
+}
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -19,7 +29,8 @@ class Dataset:
 
     Attributes:
         views: One float32 matrix for each view, dense or CSR. NaN in a present row is an empty cell,
-            filled from the training rows. Rows that are not present may hold anything.
+            filled from the training rows. Rows that are not present may hold anything. A column of text or
+            images is a `RawView`. A feature with a large offset is held less that offset, which `layout` states.
         present: Which views each row has.
         labels: The given positives. False where unknown.
         known: Which labels were annotated. Equal to `labels` when only positives are listed.
@@ -36,9 +47,11 @@ class Dataset:
         notes: What the reader decided or noticed, for the user to read.
         name: What reports call this data.
         weights: How much each row counts in training.
+        truth_known: Which entries of the truth are known, or None if all are. The truth is False in the others.
+        allow_copies: Whether a feature may be a copy of a label.
     """
 
-    views: tuple[Matrix, ...]
+    views: tuple[Any, ...]
     present: Bool[np.ndarray, "rows views"]
     labels: Bool[np.ndarray, "rows labels"]
     known: Bool[np.ndarray, "rows labels"]
@@ -55,6 +68,8 @@ class Dataset:
     notes: tuple[str, ...] = ()
     name: str = "data"
     weights: Float[np.ndarray, " rows"] | None = None
+    truth_known: Bool[np.ndarray, "rows labels"] | None = None
+    allow_copies: bool = False
 
     @classmethod
     def from_arrays(
@@ -67,37 +82,43 @@ class Dataset:
             labels: 1, 0, or NaN for unknown. None gives a Dataset with no labels, to predict on.
             present: Marks further views as missing.
             known: Marks further labels as unknown.
-            **fields: The other attributes. `groups` may hold any values.
+            **fields: The other attributes. `groups` may hold any values, and a blank one is a group of its own.
+                `truth` may hold NaN. A masked entry of any array counts as NaN.
         """
-        several = isinstance(features, list | tuple) and all(np.ndim(x) == 2 for x in features)
+        several = isinstance(features, list | tuple) and all(len(arrays.shape_of(x)) == 2 for x in features)
         matrices = list(features) if several else [features]
         names = fields.pop("view_names", None) or [f"view{i + 1}" for i in range(len(matrices))]
         if not matrices or len(names) != len(matrices):
             raise InputError(f"There are {len(matrices)} views and {len(names)} view names; give one each.")
-        views = tuple(_as_view(x, name) for x, name in zip(matrices, names, strict=True))
+        matrices = [arrays.as_matrix(x, f"View {name!r}") for x, name in zip(matrices, names, strict=True)]
+        layout = _described(matrices, names, fields.get("feature_names"), fields.get("layout"))
+        if layout is not fields.get("layout"):
+            layout = with_offsets(layout, matrices)
+            fields["layout"] = layout if any(view.offsets for view in layout.views) else None
+        views = tuple(
+            x if isinstance(x, RawView) else offsets.narrowed(x, view.offsets)
+            for x, view in zip(matrices, layout.views, strict=True)
+        )
         rows = views[0].shape[0]
         if any(view.shape[0] != rows for view in views):
             counts = ", ".join(f"{name} has {x.shape[0]}" for name, x in zip(names, views, strict=True))
             raise InputError(f"The views differ in rows: {counts}. Give a missing view as a row of NaN.")
-        has_view = np.stack([_has_values(view) for view in views], axis=1)
+        has_view = np.stack([arrays.has_values(view) for view in views], axis=1)
         if present is not None:
-            has_view &= _shaped(present, has_view.shape, "present").astype(bool)
+            has_view &= arrays.as_flags(arrays.shaped(present, has_view.shape, "present"))
         for view, mask, name in zip(views, has_view.T, names, strict=True):
-            _refuse_infinite(view, mask, name)
+            arrays.refuse_infinite(view, mask, name)
 
-        positive, annotated = _as_labels(np.zeros((rows, 0)) if labels is None else labels, rows, known)
+        positive, annotated = arrays.as_labels(np.zeros((rows, 0)) if labels is None else labels, rows, known)
         label_names = fields.pop("label_names", None) or [f"label{i + 1}" for i in range(positive.shape[1])]
-        _shaped(label_names, positive.shape[1:], "label_names")
+        arrays.shaped(label_names, positive.shape[1:], "label_names")
         if fields.get("truth") is not None:
-            truth, certain = _as_labels(_shaped(fields["truth"], positive.shape, "truth"), rows, None)
-            if not certain.all():
-                raise InputError("The truth has unknown entries. Complete it, or leave it out.")
-            fields["truth"] = truth
-        for field, kind in [("trusted", bool), ("ids", str), ("parts", str), ("groups", str)]:
+            truth = arrays.shaped(fields["truth"], positive.shape, "truth")
+            fields["truth"], certain = arrays.as_labels(truth, rows, fields.get("truth_known"))
+            fields["truth_known"] = None if certain.all() else certain
+        for field, read in _ROW_FIELDS.items():
             if fields.get(field) is not None:
-                fields[field] = _shaped(fields[field], (rows,), field).astype(kind)
-        if fields.get("groups") is not None:
-            fields["groups"] = np.unique(fields["groups"], return_inverse=True)[1]
+                fields[field] = read(arrays.shaped(fields[field], (rows,), field))
         return cls(views, has_view, positive, annotated, tuple(map(str, label_names)), tuple(names), **fields)
 
     def __len__(self) -> int:
@@ -109,17 +130,27 @@ class Dataset:
 
     @property
     def lists_only(self) -> bool:
-        """Whether no label is known to be false. Scores and audits then count the unknown ones as false."""
-        return not (self.known & ~self.labels).any()
+        """Whether the labels are lists of positives, apart from checked rows and a handful of zeros."""
+        return bool(listed_labels(self.labels, self.known, self.trusted).all())
+
+    @property
+    def counted(self) -> Bool[np.ndarray, "rows labels"]:
+        """The entries that scores and audits count: the known ones and, as false, the blanks of listed labels."""
+        return self.known | listed_labels(self.labels, self.known, self.trusted)
 
     def fingerprint(self) -> str:
         """A hash of everything that can change a result. Names and hidden views do not enter it."""
         digest = hashlib.sha256(bytes([self.candidates]))
-        arrays = [self.present, self.labels, self.known, self.truth, self.trusted, self.groups, self.parts]
-        for array in arrays:
+        for array in [self.present, self.labels, self.known, self.truth, self.trusted, self.groups, self.parts]:
             digest.update(b"none" if array is None else repr(array.shape).encode() + array.tobytes())
+        for field in ("truth_known", "weights"):
+            if (array := getattr(self, field)) is not None:
+                digest.update(field.encode() + array.tobytes())
         for view, mask in zip(self.views, self.present.T, strict=True):
             rows = np.flatnonzero(mask)
+            if isinstance(view, RawView):
+                digest.update(view.fingerprint(rows))
+                continue
             for start in range(0, len(rows), 4096):
                 block = view[rows[start : start + 4096]]
                 if isinstance(block, np.ndarray):
@@ -130,63 +161,33 @@ class Dataset:
         return digest.hexdigest()
 
 
-def _floats(values: Any, what: str) -> Matrix:
-    try:
-        if np.iscomplexobj(values):
-            raise TypeError("these are complex")
-        with np.errstate(over="ignore"):
-            if sp.issparse(values):
-                return sp.csr_array(values, dtype=np.float32)
-            return np.asarray(values, dtype=np.float32, order="C")
-    except (TypeError, ValueError) as error:
-        raise InputError(f"{what} must be a matrix of numbers: {error}.") from error
+def layout_of(data: Dataset) -> Layout:
+    """The layout that a reader gave `data`, or else the one that its names and shapes imply."""
+    return _described(data.views, data.view_names, data.feature_names, data.layout)
 
 
-def _as_view(values: Any, name: str) -> Matrix:
-    view = _floats(values, f"View {name!r}")
-    if view.ndim != 2 or 0 in view.shape:
-        raise InputError(f"View {name!r} has shape {view.shape}; it must be rows x features, with some of each.")
-    return view
+def exact_view(data: Dataset, at: int) -> Any:
+    """A view with the values that it was given: in float64 if offsets were taken off it."""
+    return offsets.restored(data.views[at], layout_of(data).views[at].offsets)
 
 
-def _has_values(view: Matrix) -> np.ndarray:
-    if isinstance(view, np.ndarray):
-        return np.asarray(~np.isnan(view).all(axis=1))
-    blanks = sp.csr_array((np.isnan(view.data), view.indices, view.indptr), shape=view.shape).sum(axis=1)
-    return blanks < view.shape[1]
+def with_offsets(layout: Layout, matrices: Sequence[Any]) -> Layout:
+    """`layout` with the offsets that these matrices, one for each view, need."""
+    views = (
+        view if view.kind else dataclasses.replace(view, offsets=offsets.find(matrix))
+        for view, matrix in zip(layout.views, matrices, strict=True)
+    )
+    return dataclasses.replace(layout, views=tuple(views))
 
 
-def _refuse_infinite(view: Matrix, present: np.ndarray, name: str) -> None:
-    if not np.isinf(view if isinstance(view, np.ndarray) else view.data).any():
-        return
-    rows, columns = (abs(view) == np.inf).nonzero()
-    for at in np.flatnonzero(present[rows])[:1]:
-        raise InputError(
-            f"View {name!r} is infinite, or beyond float32, in row {rows[at] + 1}, column {columns[at] + 1}. "
-            "Replace the value, or write NaN for an empty cell."
-        )
-
-
-def _shaped(values: Any, shape: tuple[int, ...], name: str) -> np.ndarray:
-    array = values.toarray() if sp.issparse(values) else np.asarray(values)
-    if array.shape != shape:
-        raise InputError(f"{name} has shape {array.shape}, but this data needs {shape}.")
-    return array
-
-
-def _as_labels(values: Any, rows: int, known: Any) -> tuple[np.ndarray, np.ndarray]:
-    labels = dense(_floats(values, "The labels"), slice(None)) if np.ndim(values) else np.empty(())
-    labels = labels[:, None] if labels.ndim == 1 else labels
-    if labels.ndim != 2 or len(labels) != rows:
-        raise InputError(f"The labels have shape {labels.shape}, but the features have {rows} rows.")
-    annotated = ~np.isnan(labels)
-    if known is not None:
-        annotated &= _shaped(known, labels.shape, "known").astype(bool)
-    other = annotated & (labels != 0) & (labels != 1)
-    if other.any():
-        row, column = np.unravel_index(other.argmax(), other.shape)
-        raise InputError(
-            f"Label {column + 1} is {labels[row, column]:g} in row {row + 1}. "
-            "Write 1 for true, 0 for false and NaN for unknown."
-        )
-    return annotated & (labels == 1), annotated
+def _described(views: Sequence[Any], names: Sequence[str], features: Any, layout: Layout | None) -> Layout:
+    shapes = [(name, view.shape[1]) for name, view in zip(names, views, strict=True)]
+    if layout and shapes == [(view.name, view.width) for view in layout.views]:
+        return layout
+    described = (
+        ViewLayout(*shape, (Column(view.column),), kind=view.kind)
+        if isinstance(view, RawView)
+        else ViewLayout(*shape, tuple(map(Column, own)))
+        for shape, view, own in zip(shapes, views, features or [()] * len(shapes), strict=True)
+    )
+    return Layout(tuple(described))

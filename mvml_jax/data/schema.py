@@ -1,8 +1,7 @@
-"""The columns that a model was fitted on, and how other data is matched to them."""
+"""The columns that a model was fitted on, and the matching of names to them."""
 
 import collections
 import dataclasses
-import itertools
 import unicodedata
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -10,35 +9,53 @@ from typing import TYPE_CHECKING, Any
 from mvml_jax.errors import InputError, listed
 
 if TYPE_CHECKING:
-    from mvml_jax.data.dataset import Dataset
+    from mvml_jax.data.offsets import Offsets
+
+CYCLES = {"date": ("year", "week"), "datetime": ("year", "week", "day"), "time": ("day",)}
+"""For each unit that has them, the periods in which a value's place becomes a sine and a cosine."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Column:
-    """A column of a table: a number, a vector of `size` numbers, or one of `categories`."""
+    """A column of a table: a number, a vector of `size` numbers, or one of `categories`.
+
+    Attributes:
+        name: Its name.
+        categories: Its values, each of which becomes a feature.
+        size: The length of its vectors.
+        unit: For a number that is not plain: "percent", "duration", "date", "datetime" or "time".
+        dates: "day_first" or "month_first", if its dates were written so.
+    """
 
     name: str
     categories: tuple[str, ...] = ()
     size: int | None = None
+    unit: str | None = None
+    dates: str | None = None
 
     @property
     def features(self) -> list[str]:
         """The names of the features that it becomes."""
         if self.size:
             return [f"{self.name}[{index}]" for index in range(self.size)]
-        return [f"{self.name}={category}" for category in self.categories] or [self.name]
+        if self.categories:
+            return [f"{self.name}={category}" for category in self.categories]
+        periods = CYCLES.get(self.unit or "", ())
+        return [self.name, *(f"{self.name}:{period}_{wave}" for period in periods for wave in ("sin", "cos"))]
 
 
 @dataclasses.dataclass(frozen=True)
-class View:
+class ViewLayout:
     """One view of a Layout.
 
     Attributes:
         name: Its name.
-        width: Its count of features.
+        width: Its count of features. A raw view has one.
         columns: Its columns, if they have names.
         own_file: Whether it came in a file of its own.
         positions: Where its features were in one wide matrix, if they were taken from one.
+        offsets: What is subtracted from features that float32 could not otherwise hold.
+        kind: For a raw view, "text", "image" or "values".
     """
 
     name: str
@@ -46,6 +63,8 @@ class View:
     columns: tuple[Column, ...] = ()
     own_file: bool = False
     positions: tuple[int, ...] = ()
+    offsets: "Offsets" = ()
+    kind: Any = None
 
     @property
     def features(self) -> tuple[str, ...]:
@@ -63,30 +82,36 @@ class Layout:
         id: The name of the id column.
         zero_rows: Whether a view of all zeros is "present" or "missing".
         first_index: The number of the first feature in an svmlight file.
+        decimal: "," if the numbers had decimal commas.
     """
 
-    views: tuple[View, ...]
+    views: tuple[ViewLayout, ...]
     wide: int | None = None
     id: str | None = None
     zero_rows: str | None = None
     first_index: int | None = None
+    decimal: str | None = None
 
     @classmethod
-    def of(cls, data: "Dataset") -> "Layout":
-        """The layout that a reader gave `data`, or else the one that its names and shapes imply."""
-        shapes = [(name, view.shape[1]) for name, view in zip(data.view_names, data.views, strict=True)]
-        if data.layout and shapes == [(view.name, view.width) for view in data.layout.views]:
-            return data.layout
-        names = data.feature_names or [()] * len(shapes)
-        return cls(tuple(View(*shape, tuple(map(Column, own))) for shape, own in zip(shapes, names, strict=True)))
+    def of(cls, data: Any) -> "Layout":
+        from mvml_jax.data.dataset import layout_of
+
+        return layout_of(data)
+
+    def conform(self, data: Any) -> Any:
+        from mvml_jax.data.conform import conform
+
+        return conform(data, self)
 
     @classmethod
     def from_json(cls, record: Mapping[str, Any]) -> "Layout":
-        """The inverse of `dataclasses.asdict`, after a trip through JSON."""
+        """The inverse of `dataclasses.asdict`, after a trip through JSON. Keys that a record lacks take defaults."""
         views = []
         for view in record["views"]:
-            columns = tuple(Column(c["name"], tuple(c["categories"]), c["size"]) for c in view["columns"])
-            views.append(View(**{**view, "columns": columns, "positions": tuple(view["positions"])}))
+            columns = tuple(Column(**{**own, "categories": tuple(own["categories"])}) for own in view["columns"])
+            offsets = tuple((at, amount) for at, amount in view.get("offsets", ()))
+            tuples = {"columns": columns, "positions": tuple(view["positions"]), "offsets": offsets}
+            views.append(ViewLayout(**{**view, **tuples}))
         return cls(**{**record, "views": tuple(views)})
 
     @property
@@ -98,48 +123,6 @@ class Layout:
     def total_width(self) -> int:
         """The width of one matrix that holds every view."""
         return self.wide or sum(self.widths)
-
-    def conform(self, data: "Dataset") -> "Dataset":
-        """`data` with these views and columns, in this order: by name where both have names, else by position."""
-        if Layout.of(data).views == self.views:
-            return dataclasses.replace(data, layout=self)
-        by_name = bool(data.feature_names) and all(view.columns for view in self.views)
-        if len(data.views) == 1 and (self.wide or len(self.views) > 1) and (places := self._places(data, by_name)):
-            apart = type(data).from_arrays([data.views[0][:, own] for own in places])
-            views, present = list(apart.views), apart.present & data.present
-        else:
-            names = [view.name for view in self.views]
-            named_alike = sorted(names) == sorted(data.view_names)
-            order = [data.view_names.index(name) for name in names] if named_alike else list(range(len(data.views)))
-            views, present = [data.views[at] for at in order], data.present[:, order]
-            for index, (view, at) in enumerate(zip(self.views, order, strict=False)):
-                if by_name and data.feature_names and view.features != data.feature_names[at]:
-                    views[index] = views[index][:, Names(data.feature_names[at]).require(view.features, data.name)]
-        if (widths := [view.shape[1] for view in views]) != self.widths:
-            whole = f", or one matrix of {self.total_width}" if [self.total_width] != self.widths else ""
-            raise InputError(
-                f"The model takes views of {self.widths} features{whole}, but {data.name} has {widths}. "
-                "Give every view, with a row of NaN where it is missing."
-            )
-        features = tuple(view.features for view in self.views)
-        return dataclasses.replace(
-            data,
-            views=tuple(views),
-            present=present,
-            view_names=tuple(view.name for view in self.views),
-            feature_names=features if all(features) else None,
-            layout=self,
-        )
-
-    def _places(self, data: "Dataset", by_name: bool) -> list[Any]:
-        """Each view's columns in the one matrix of `data`, or nothing if it does not hold them all."""
-        if by_name and data.feature_names:
-            return [Names(data.feature_names[0]).require(view.features, data.name) for view in self.views]
-        if data.views[0].shape[1] != self.total_width:
-            return []
-        if self.wide:
-            return [list(view.positions) for view in self.views]
-        return [slice(*edges) for edges in itertools.pairwise(itertools.accumulate([0, *self.widths]))]
 
 
 def plain(name: str) -> str:
@@ -177,3 +160,6 @@ class Names:
         if absent:
             raise InputError(f"{source} lacks columns that the model was fitted on: {listed(absent)}. {remedy}.")
         return [at for at in found if at is not None]
+
+
+View = ViewLayout

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from mvml_jax.data.dataset import Dataset
+from mvml_jax.data.conform import in_layout
+from mvml_jax.data.dataset import Dataset, layout_of, with_offsets
 from mvml_jax.data.readers.limits import check_size
 from mvml_jax.data.readers.options import Options
 from mvml_jax.data.schema import Layout
@@ -40,11 +41,18 @@ def to_dataset(contents: Contents, options: Options, name: str, model: Layout | 
     labels = None if contents.labels is None else _settled_labels(contents, options, notes)
     if fields.get("truth") is not None:
         fields["truth"] = np.maximum(label_matrix(fields["truth"]), 0)
-    fields["candidates"] = options.candidates or fields.get("candidates", False)
-    data = Dataset.from_arrays(list(contents.views.values()), labels, view_names=list(contents.views), **fields)
-    data = dataclasses.replace(data, name=name)
-    data = model.conform(data) if model else data
-    layout = dataclasses.replace(Layout.of(data), **contents.layout)
+    fields |= {
+        "candidates": options.candidates or fields.get("candidates", False),
+        "allow_copies": options.allow_copies,
+    }
+    if model:
+        data = in_layout(contents.views, model, name, labels=labels, **fields)
+    else:
+        matrices = list(contents.views.values())
+        if "views" in contents.layout:
+            fields["layout"] = with_offsets(Layout(**contents.layout), matrices)
+        data = Dataset.from_arrays(matrices, labels, view_names=list(contents.views), name=name, **fields)
+    layout = dataclasses.replace(layout_of(data), **{k: v for k, v in contents.layout.items() if k != "views"})
     layout = dataclasses.replace(layout, zero_rows=options.zero_rows or layout.zero_rows)
     present = _without_zero_rows(data, layout.zero_rows or ("present" if model else None), notes)
     data = dataclasses.replace(data, present=present, layout=layout)
@@ -112,7 +120,7 @@ def _without_zero_rows(data: Dataset, meaning: str | None, notes: list[str]) -> 
 def _empty_cells(data: Dataset) -> str:
     """How many cells of each view's present rows are empty. A column counts once, however many features it became."""
     counts = []
-    for view, described, present in zip(data.views, Layout.of(data).views, data.present.T, strict=True):
+    for view, described, present in zip(data.views, layout_of(data).views, data.present.T, strict=True):
         if isinstance(view, np.ndarray):
             by_feature = np.isnan(view).sum(axis=0, where=present[:, None])
         else:

@@ -12,7 +12,9 @@ CHOICES = {
     "zero_rows": ("present", "missing"),
     "samples": ("rows", "columns"),
     "decimal": (".", ","),
-    "format": ("csv", "parquet", "mat", "npz", "arff", "svmlight"),
+    "dates": ("day_first", "month_first"),
+    "match_ids": ("exact", "loose"),
+    "format": ("csv", "parquet", "feather", "excel", "json", "mat", "npz", "npy", "arff", "svmlight"),
 }
 
 
@@ -47,6 +49,14 @@ class Options:
         headerless: Whether a text table has no header. Its columns are then column1, column2 and so on.
         encoding: The encoding of a text file.
         tag_separator: What separates the tags in a list. By default any of comma, semicolon and bar.
+        text: Columns of free text. Each becomes a view.
+        image: Columns of paths to images, relative to their table. Each becomes a view.
+        encoders: For a column's name, a Hugging Face name or folder, a scikit-learn transformer or a function.
+        weights: Holds how much each row counts in training.
+        allow_copies: Whether a feature may be a copy of a label.
+        match_ids: Whether ids join only if "exact", or are "loose": 01, 1 and 1.0 are then one, as are a1 and A1.
+        dates: Whether a date such as 01/02/2024 is "day_first" or "month_first".
+        sheet: The sheet of a workbook, by its name or its number from 1.
     """
 
     labels: str | Sequence[str] | None = None
@@ -75,6 +85,14 @@ class Options:
     headerless: bool = False
     encoding: str | None = None
     tag_separator: str | None = None
+    text: str | Sequence[str] | None = None
+    image: str | Sequence[str] | None = None
+    encoders: Mapping[str, Any] | None = None
+    weights: str | None = None
+    allow_copies: bool = False
+    match_ids: str | None = None
+    dates: str | None = None
+    sheet: str | int | None = None
 
     def __post_init__(self) -> None:
         for name, choices in CHOICES.items():
@@ -97,7 +115,7 @@ class Options:
         """Raise InputError if one of these options was given: `source` cannot honour it."""
         for name in names:
             if getattr(self, name) is not None and getattr(self, name) is not False:
-                flag = {"views": "view", "parts": "split=column:"}.get(name, name)
+                flag = {"views": "view", "encoders": "encoder", "parts": "split=column:"}.get(name, name)
                 raise InputError(f"--{flag} does not apply to {source}. Leave it out.")
 
 
@@ -109,5 +127,7 @@ def terms(value: str | Sequence[str] | None) -> list[str]:
 
 NAMES = tuple(field.name for field in dataclasses.fields(Options))
 VARIABLES_ONLY = ("features", "present", "known")
-TEXT_TABLES_ONLY = ("delimiter", "skip_rows", "headerless")
-TABLES_ONLY = ("ignore", "categorical", "numeric", "transpose", "decimal", "tag_separator", *TEXT_TABLES_ONLY)
+TABLES_ONLY = (
+    *("ignore", "categorical", "numeric", "text", "image", "encoders", "match_ids", "dates", "tag_separator"),
+    *("transpose", "decimal", "delimiter", "skip_rows", "headerless", "sheet"),
+)

@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from mvml_jax.data.conform import conform
 from mvml_jax.data.dataset import Dataset
 from mvml_jax.data.readers import named
 from mvml_jax.data.readers.contents import Contents, to_dataset
@@ -49,7 +50,7 @@ def _demo(options: Options, model: Layout | None) -> Dataset:
     from mvml_jax.data.demo import demo
 
     options.refuse([name for name in NAMES if name != "candidates"], "the demo")
-    return model.conform(demo()) if model else demo()
+    return conform(demo(), model) if model else demo()
 
 
 def _contents(path: Path | None, options: Options, model: Layout | None) -> Contents:

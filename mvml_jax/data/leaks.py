@@ -1,0 +1,131 @@
+"""Features that are copies of labels, and so give the answer away."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from mvml_jax.data.dataset import Dataset, layout_of
+from mvml_jax.data.raw import RawView
+from mvml_jax.data.views import blocks
+from mvml_jax.errors import InputError, listed
+
+_FEWEST_ROWS = 5
+_CHANCE = 1e-4
+_SAMPLE_ROWS = 64
+
+
+def refuse_copies(data: Dataset, remedy: str | None = None) -> None:
+    """Raise InputError if a feature copies a label, unless the data allows it. The default remedy names the flags."""
+    if data.allow_copies or not (found := copies(data)):
+        return
+    if remedy is None:
+        named = all(view.columns for view in layout_of(data).views)
+        drop = f"Give --ignore={','.join(list(found)[:10])}" if named else "Remove it from the features"
+        remedy = f"{drop} or, if it will truly be known when predicting, give --allow_copies"
+    pairs = listed(f"{column} equals {label}" for column, label in found.items())
+    raise InputError(f"A feature of {data.name} is a copy of a label, which gives the answer away: {pairs}. {remedy}.")
+
+
+def copies(data: Dataset) -> dict[str, str]:
+    """For each column that copies a label or its truth, that label's name.
+
+    A copy has two values, in any coding, that tell true from false in every row where both are known. Agreement
+    that chance would give among so many features and labels does not count, and repeated rows count once.
+    """
+    targets = [(data.labels, data.counted)]
+    if data.truth is not None:
+        targets.append((data.truth, np.ones_like(data.known) if data.truth_known is None else data.truth_known))
+    comparisons = 2 * sum(view.shape[1] for view in data.views) * len(data.label_names)
+    found: dict[str, str] = {}
+    for view, described, present in zip(data.views, layout_of(data).views, data.present.T, strict=True):
+        rows = np.flatnonzero(present)
+        if isinstance(view, RawView) or len(rows) < 2 * _FEWEST_ROWS or not comparisons:
+            continue
+        columns = [column.name for column in described.columns for _ in column.features]
+        sides = [((true & known)[rows], (~true & known)[rows]) for true, known in targets]
+        for feature, label, own_rows in _agreements(view, rows, sides):
+            if _beyond_chance(data, own_rows, comparisons):
+                name = columns[feature] if columns else f"column {feature + 1} of {described.name}"
+                found.setdefault(name, data.label_names[label])
+    return found
+
+
+def _agreements(view: Any, rows: np.ndarray, sides: list[tuple[np.ndarray, np.ndarray]]) -> Iterator[Any]:
+    """Each feature and label that agree, with the true rows and the false rows in which they do."""
+    if sparse := sp.issparse(view):
+        view = sp.csc_array(view[rows])
+        possible = np.flatnonzero(np.diff(view.indptr) >= _FEWEST_ROWS)
+    else:
+        sample = np.sort(view[rows[:: max(1, len(rows) // _SAMPLE_ROWS)]], axis=0)
+        possible = np.flatnonzero((np.diff(sample, axis=0) > 0).sum(axis=0) <= 1)
+    for block in blocks(len(possible), sides[0][0].shape[1] if sparse else len(rows)):
+        features = possible[block]
+        high, empty = _marked(view[:, features] if sparse else view[np.ix_(rows, features)])
+        for true, false in sides:
+            for feature, label in _matches(high, empty, true, false):
+                filled = empty[:, [feature]].toarray().ravel() == 0
+                yield features[feature], label, (rows[true[:, label] & filled], rows[false[:, label] & filled])
+
+
+def _marked(values: Any) -> tuple[Any, Any]:
+    """Sparse marks of one value of each column, or none if it has over two, and of its empty cells."""
+    values = sp.csc_array(values)
+    values.eliminate_zeros()
+    counts = np.diff(values.indptr)
+    column = np.repeat(np.arange(values.shape[1]), counts)
+    empty = np.isnan(values.data)
+    low, high = np.full(values.shape[1], np.nan), np.full(values.shape[1], np.nan)
+    starts = values.indptr[:-1][counts > 0]
+    if len(starts):
+        low[counts > 0], high[counts > 0] = np.fmin.reduceat(values.data, starts), np.fmax.reduceat(values.data, starts)
+    has_zero = counts < values.shape[0]
+    between = np.bincount(column, (values.data > low[column]) & (values.data < high[column]), values.shape[1])
+    two_valued = np.where(has_zero, low == high, between == 0)
+    # With one value, as in a column of 1s and blanks, the blank is the other.
+    empty &= (has_zero | (low < high))[column]
+    marks = two_valued[column] & (values.data == high[column])
+    matrices = [sp.csc_array((x * 1.0, values.indices, values.indptr), values.shape, copy=True) for x in (marks, empty)]
+    for matrix in matrices:
+        matrix.eliminate_zeros()
+    return matrices[0], matrices[1]
+
+
+def _matches(high: Any, empty: Any, true: np.ndarray, false: np.ndarray) -> Iterator[tuple[int, int]]:
+    sides = [side.astype(np.float32) for side in (true, false)]
+    marked = [high.T @ side for side in sides]
+    filled = [side.sum(axis=0) - empty.T @ side for side in sides]
+    same = (marked[0] == filled[0]) & (marked[1] == 0)
+    opposite = (marked[1] == filled[1]) & (marked[0] == 0)
+    yield from zip(*np.nonzero((same | opposite) & (np.minimum(*filled) >= _FEWEST_ROWS)), strict=True)
+
+
+def _beyond_chance(data: Dataset, sides: tuple[np.ndarray, np.ndarray], comparisons: int) -> bool:
+    true, false = (_distinct(data, rows) for rows in sides)
+    return min(true, false) >= _FEWEST_ROWS and math.comb(true + false, true) > comparisons / _CHANCE
+
+
+def _distinct(data: Dataset, rows: np.ndarray) -> int:
+    """How many of these rows differ, judged by a sample that is enough to rule chance out."""
+    return len(np.unique(signatures(data, rows[:: max(1, len(rows) // 2000)])))
+
+
+def signatures(data: Dataset, rows: np.ndarray) -> np.ndarray:
+    """A number for each of these rows that only rows with the same features share."""
+    total = np.zeros(len(rows))
+    for at, view in enumerate(data.views):
+        weights = np.random.default_rng(at).random(view.shape[1])
+        if isinstance(view, RawView):
+            own = np.unique(np.array([*map(str, view.values[rows])], object), return_inverse=True)[1] * weights[0]
+        elif sp.issparse(view):
+            block = view[rows]
+            own = (
+                sp.csr_array((np.nan_to_num(block.data, nan=np.pi), block.indices, block.indptr), block.shape) @ weights
+            )
+        else:
+            parts = (np.nan_to_num(view[rows[part]], nan=np.pi) for part in blocks(len(rows), view.shape[1]))
+            own = np.concatenate([(part * weights).sum(axis=1) for part in parts])
+        total += np.where(data.present[rows, at], own, at)
+    return total
