@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import hashlib
+import os
 import re
 import unicodedata
 from collections.abc import Iterable
@@ -94,11 +95,13 @@ class RawView:
         if self.kind != "image":
             content = repr(value.tolist() if isinstance(value, np.ndarray) else value)
             return hashlib.sha256(content.encode()).digest()
+        if not os.path.isfile(value):
+            raise self.bad_image(row, "there is no such file")
         try:
             with open(value, "rb") as file:
                 return hashlib.file_digest(file, "sha256").digest()
-        except (OSError, ValueError) as error:
-            raise self.bad_image(row, getattr(error, "strerror", None) or str(error)) from error
+        except OSError as error:
+            raise self.bad_image(row, error.strerror or str(error)) from error
 
     def bad_image(self, row: int, cause: str) -> InputError:
         """The error for an image that cannot be used."""
