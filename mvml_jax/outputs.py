@@ -35,7 +35,7 @@ def as_text(name: str) -> str:
 def replacing(path: paths.Name) -> Iterator[Path]:
     """A scratch path that takes the place of a user's `path` if the block succeeds. A pipe is written directly."""
     path = paths.output_file(path)
-    if path.exists() and not path.is_file():
+    if paths.is_stream(path):
         yield path
         return
     path = paths.resolved(path)
@@ -44,9 +44,9 @@ def replacing(path: paths.Name) -> Iterator[Path]:
         yield Path(scratch.name)
 
 
-def check_format(path: paths.Name) -> None:
+def check_format(path: paths.Name | None) -> None:
     """Raise InputError, before any work, if the suffix names a format that `write_table` does not write."""
-    _format(Path(path))
+    _format(Path(path or ""))
 
 
 def write_table(path: paths.Name | None, columns: Columns) -> None:

@@ -49,7 +49,7 @@ def output_file(name: Name, inputs: Iterable[object] = ()) -> Path:
     path = local(name).absolute()
     if path.is_dir() or os.fspath(name).endswith(("/", os.sep)):
         raise InputError(f"{name} is a folder. Name a file to write.")
-    if path.exists() and not path.is_file():
+    if is_stream(path):
         return path
     real = _checked(name, inputs)
     if real.exists() and real.suffix in (".json", ".jsonl", ".npz") and any(map(_is_job, real.parents)):
@@ -66,6 +66,11 @@ def output_folder(name: Name, inputs: Iterable[object] = ()) -> Path:
     if resolved(name).is_file():
         raise InputError(f"{name} is a file. Name a folder to write.")
     return _checked(name, inputs)
+
+
+def is_stream(path: Path) -> bool:
+    """Whether a path is a pipe or a device, which is written as it is and never replaced."""
+    return str(path) == "/dev/stdout" or (path.exists() and not (path.is_file() or path.is_dir()))
 
 
 def is_model(folder: Path) -> bool:

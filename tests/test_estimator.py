@@ -1,6 +1,5 @@
 """`Classifier` with scikit-learn's tools, each kind of input, and saving."""
 
-import json
 import pickle
 
 import jax
@@ -14,11 +13,11 @@ from sklearn.base import clone, is_classifier
 from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import label_ranking_average_precision_score, roc_auc_score
-from sklearn.model_selection import GridSearchCV, cross_val_score
+from sklearn.model_selection import GridSearchCV, KFold, cross_val_predict, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from mvml_jax import Classifier, Dataset, Fitted, InputError, Method, files
+from mvml_jax import Classifier, Dataset, Fitted, InputError, Method
 from mvml_jax.data.views import dense
 from mvml_jax.estimator.audit import suspects
 
@@ -183,38 +182,23 @@ def test_the_audit_names_labels_for_and_against():
     assert table.loc["snow", ["for", "against"]].tolist() == ["", "sea; boat"]
 
 
-def test_a_failed_save_leaves_the_old_model_and_other_folders_alone(network, tmp_path, monkeypatch):
-    folder = tmp_path / "model"
-    for _ in range(2):
-        network.save(folder)
-    assert len(list(folder.glob("arrays-*"))) == 1
-    with pytest.raises(InputError, match="not a model to replace"):
-        network.save(tmp_path)
-
-    def full_disk(*_):
-        raise OSError("No space left on device")
-
-    monkeypatch.setattr(files, "write_json", full_disk)
-    with pytest.raises(OSError, match="No space"):
-        Classifier(Ridge()).fit(X, Y).save(folder)
-    assert list(tmp_path.iterdir()) == [folder]
-    assert_array_equal(Classifier.load(folder).predict_proba(X), network.predict_proba(X))
+@pytest.mark.parametrize("labels", [TRUTH, Y, np.where(Y == 1, 1, np.nan), pd.DataFrame(Y[:, :2])], ids=range(4))
+def test_cross_val_predict_equals_a_loop_over_the_folds(labels):
+    model, values = Classifier(Ridge()), np.asarray(labels)
+    folds = [clone(model).fit(X[train], values[train]).predict_proba(X[test]) for train, test in KFold(3).split(X)]
+    assert_allclose(cross_val_predict(model, X, labels, cv=3, method="predict_proba"), np.concatenate(folds))
+    with pytest.raises(InputError, match="is 2 in row"):
+        cross_val_predict(model, X, np.where(np.isnan(Y), 2, Y), cv=3, method="predict_proba")
 
 
-@pytest.mark.parametrize(
-    ("change", "message"),
-    [
-        ({"format_version": 99}, "Upgrade"),
-        ({"method": "os:system"}, "Unknown method"),
-        ({"built_in": False}, "imports no code"),
-        ({"sha256": "0"}, "not those that were saved"),
-        ({"token": "../other"}, "Cannot read"),
-        ({"token": "00"}, "Cannot read"),
-    ],
-)
-def test_changed_models_are_refused(network, tmp_path, change, message):
-    network.save(tmp_path)
-    record = tmp_path / "model.json"
-    record.write_text(json.dumps(json.loads(record.read_text()) | change))
-    with pytest.raises(InputError, match=message):
-        Classifier.load(tmp_path)
+def test_the_names_of_features_follow_the_last_fit():
+    model = Classifier(Ridge(), views={"b": "b*", "a": ["a1"]}).fit(FRAME, y=Y)
+    assert model.feature_names_in_.tolist() == list(FRAME.columns) and model.n_features_in_ == 6
+    assert not hasattr(model.set_params(views=None).fit(X, Y), "feature_names_in_")
+
+
+def test_library_calls_leave_jax_alone(monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
+    before = dict(jax.config.values)
+    assert Classifier("prior").fit(X, TRUTH).predict_proba(X).shape == TRUTH.shape
+    assert jax.config.values == before

@@ -15,7 +15,11 @@ _OUT_OF_FOLD_FITS = 5
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--out", metavar="FILE.csv", help="where to write the whole list (default: show its head)")
+    parser.add_argument(
+        "--out",
+        metavar="FILE",
+        help="where to write the whole list, in the format of its suffix (default: show its head)",
+    )
     parser.add_argument("--top", type=int, metavar="N", help="keep only the first N of each kind")
     fit_flags.add_flags(parser)
 
@@ -29,15 +33,15 @@ def run(flags: argparse.Namespace) -> None:
 
     from mvml_jax import outputs
     from mvml_jax.estimator import audit
-    from mvml_jax.jobs.job import Job
 
+    outputs.check_format(flags.out)
     with fit_flags.trained(flags, destination) as training:
-        progress = Job.current().progress
+        progress = training.fitted.run.job.progress
         progress.begin(_OUT_OF_FOLD_FITS)
         table = audit.suspects(training.data, training.confidence, flags.top if destination else flags.top or _SHOWN)
         progress.close()
         if destination:
-            outputs.write_csv(destination, list(table.items()))
+            outputs.write_table(destination, list(table.items()))
     shown = table["rank"] <= _SHOWN if destination else slice(None)
     head = {name: values[shown].tolist() for name, values in table.items() if name != "rank"}
     head["confidence"] = [f"{value:.3f}" for value in head["confidence"]]

@@ -6,7 +6,7 @@ Started again with the same flags, a stopped fit continues.
 import argparse
 import sys
 
-from mvml_jax.cli import fit_flags
+from mvml_jax.cli import data_flags, fit_flags
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -17,7 +17,12 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 def run(flags: argparse.Namespace) -> None:
     from mvml_jax.estimator import storage
 
-    folder = storage.check_destination(flags.out)
+    folder = storage.check_destination(flags.out, data_flags.inputs(flags))
     with fit_flags.trained(flags, folder) as training:
-        storage.save(training.model, folder, {"candidates": bool(training.data.candidates), "random_state": flags.seed})
+        parameters = {
+            "candidates": bool(training.data.candidates),
+            "random_state": flags.seed,
+            "objective": flags.objective,
+        }
+        storage.save(storage.Saved(training.model, parameters, {}), folder)
     print(f"Saved the model, with {len(training.model.label_names):,} labels, in {flags.out}.", file=sys.stderr)

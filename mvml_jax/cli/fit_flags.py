@@ -2,17 +2,19 @@
 
 import argparse
 import contextlib
+import dataclasses
 import shutil
 import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from mvml_jax import paths
 from mvml_jax.cli import data_flags, method_flags
 from mvml_jax.errors import InputError
 
 if TYPE_CHECKING:
-    from mvml_jax.estimator.model import Training
+    from mvml_jax.estimator.fitting import Training
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -20,29 +22,42 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     data_flags.add_flags(parser)
     parser.add_argument("--method", default="auto", help="one name, such as auto (the default), dcl, rehc or mlp")
     parser.add_argument("--seed", type=int, default=0, help="seeds the choice of validation rows and the training")
+    add_objective(parser)
     method_flags.add_flags(parser)
+
+
+def add_objective(parser: argparse.ArgumentParser) -> None:
+    """Add --objective, which `evaluate` has too."""
+    parser.add_argument(
+        "--objective",
+        metavar="micro_f1|macro_f1|recall=P|precision=P",
+        help="set thresholds for this from held-out scores; a recall or a precision holds for every label",
+    )
 
 
 @contextlib.contextmanager
 def trained(flags: argparse.Namespace, out: Path | None) -> Iterator["Training"]:
     """Fit as the flags say. Checkpoints go beside `out` until the block ends, so that a stopped job can go on."""
     settings = method_flags.settings(flags)
-    data = data_flags.load_data(flags)
 
-    from mvml_jax.estimator import model
+    from mvml_jax.data.leaks import refuse_copies
+    from mvml_jax.estimator import fitting
     from mvml_jax.jobs import runtime
     from mvml_jax.jobs.job import Job
     from mvml_jax.models import registry
+    from mvml_jax.models.decisions import Objective
 
-    method, run = registry.create(flags.method, settings), model.training_run(data, flags.seed)
-    runtime.configure()
+    method, objective = registry.create(flags.method, settings), Objective.parse(flags.objective)
+    data = data_flags.load_data(flags)
+    refuse_copies(data)
+    run = fitting.training_run(data, flags.seed)
     identity = {"data": data.fingerprint(), "method": flags.method, "seed": flags.seed, **registry.settings_of(method)}
-    work = out and out.with_name(f"{out.name}.unfinished")
+    work = None if out is None or paths.is_stream(out) else paths.beside(paths.resolved(out), ".unfinished")
     with contextlib.ExitStack() as cleanup, Job(work, identity, flags.checkpoint_seconds) as job:
         job.progress.say(f"Fitting {flags.method} on {len(data):,} rows, on {runtime.describe_devices()}.")
         job.progress.begin(1)
         try:
-            training = model.fit(data, method, run)
+            training = fitting.fit(data, method, dataclasses.replace(run, job=job), objective)
         except InputError:  # The same command would only fail again, and another must not be refused.
             _remove_later(cleanup, work)
             raise

@@ -6,6 +6,8 @@ Command modules import the library inside `run`, so help and flag errors come wi
 import argparse
 import importlib
 import importlib.util
+import os
+import select
 import sys
 from collections.abc import Callable, Sequence
 
@@ -30,13 +32,27 @@ def new_parser(description: str | None, prog: str | None = None) -> argparse.Arg
 def guarded(job: Callable[[], int | None]) -> int:
     """Run a job and return its exit status, turning the errors that a user can mend into one line."""
     try:
-        return job() or 0
+        status = job() or 0
+        sys.stdout.flush()
+        return status
+    except BrokenPipeError:
+        return _reader_left()
     except (InputError, OSError, flags.Error) as error:
         print(f"error: {' '.join(str(error).split())}", file=sys.stderr)
         return BAD_INPUT
     except (Interrupted, KeyboardInterrupt):
         print("Stopped before the end. With the same --out, the same command continues.", file=sys.stderr)
         return UNFINISHED
+
+
+def _reader_left() -> int:
+    """A reader of results, such as `head`, has what it wants. If the messages' reader left, work may be undone."""
+    messages = select.poll()
+    messages.register(2, select.POLLERR)
+    status = UNFINISHED if messages.poll(0) else 0
+    for stream in (1, 2):  # Python flushes again as it exits, which must not fail.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
+    return status
 
 
 def _one_word_each(words: Sequence[str]) -> list[str]:
@@ -64,6 +80,7 @@ def main(argv: Sequence[str]) -> int:
     def job() -> int | None:
         parsed = parser.parse_args(argv)
         parsed.given = _one_word_each(flags.FlagValues().read_flags_from_files(list(argv))[1:])
+        parsed.flagfiles = [word.partition("=")[2] for word in _one_word_each(argv) if word.startswith("--flagfile=")]
         return parsed.run(parsed)
 
     return guarded(job)

@@ -20,7 +20,9 @@ if TYPE_CHECKING:
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--model", required=True, help="the folder that mvml fit wrote")
-    parser.add_argument("--out", metavar="FILE.csv", help="where to write (default: standard output)")
+    parser.add_argument(
+        "--out", metavar="FILE", help="where to write, in the format of its suffix (default: CSV on standard output)"
+    )
     form = parser.add_mutually_exclusive_group()
     form.add_argument("--top_k", type=int, metavar="K", help="write each row's K best labels with their scores")
     form.add_argument(
@@ -37,12 +39,16 @@ def run(flags: argparse.Namespace) -> None:
 
     from mvml_jax import outputs
     from mvml_jax.estimator import storage
+    from mvml_jax.models.decisions import Rules
 
-    model, _ = storage.load(flags.model)
+    outputs.check_format(flags.out)
+    model = storage.load(flags.model).model
     data = data_flags.load_data(flags, layout=model.layout)
     if empty := int((~data.present.any(axis=1)).sum()):
         print(f"note: {empty:,} rows have no view, so their scores say nothing about them.", file=sys.stderr)
-    scores = model.scores(data)
+    for note in Rules(unannotated=model.rules.unannotated).notes(model.label_names):
+        print(f"note: {note}", file=sys.stderr)
+    scores = model.scores(model.encoded(data))
     if flags.top_k:
         columns = _best(model, scores, flags.top_k)
     elif flags.threshold:
@@ -51,7 +57,7 @@ def run(flags: argparse.Namespace) -> None:
     else:
         columns = list(zip(model.label_names, scores.T, strict=True))
     ids = [] if data.ids is None else [((data.layout and data.layout.id) or "id", data.ids)]
-    outputs.write_csv(destination, ids + columns)
+    outputs.write_table(destination, ids + columns)
     if destination:
         print(f"Wrote {len(data):,} rows to {flags.out}.", file=sys.stderr)
 

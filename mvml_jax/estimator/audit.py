@@ -48,7 +48,7 @@ def suspects(data: Dataset, confidence: Float[np.ndarray, "rows labels"], top: i
 def _witnesses(data: Dataset, rows: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """For each entry, the row's positives beside which its label is more, and less, common in the other rows."""
     positives = sp.csr_array(data.labels, dtype=np.float32)
-    known = data.known | data.lists_only
+    known = data.counted
     sides: tuple[list[list[str]], ...] = tuple([[] for _ in rows] for _ in range(2))
     for label in np.unique(labels):
         entries = np.flatnonzero(labels == label)

@@ -1,6 +1,6 @@
 """The scikit-learn estimator."""
 
-import os
+import dataclasses
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Self
 
@@ -11,13 +11,16 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import ClassifierTags, Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from mvml_jax import metrics
+from mvml_jax import metrics, paths
 from mvml_jax.data.dataset import Dataset
 from mvml_jax.data.schema import Layout
 from mvml_jax.errors import InputError
-from mvml_jax.estimator import audit, inputs, model, storage
+from mvml_jax.estimator import audit, fitting, inputs, storage
+from mvml_jax.estimator.model import Model
+from mvml_jax.estimator.recoding import original_labels
 from mvml_jax.models import registry
 from mvml_jax.models.base import Method
+from mvml_jax.models.decisions import Objective
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -35,11 +38,15 @@ class Classifier(BaseEstimator):
         views: How one wide `X` divides into views: a list, or a dictionary by name, of each view's columns
             (positions, a slice or, for a DataFrame, names and patterns), or of their widths.
         settings: The method's settings, such as `{"hidden": 256}`. Searches reach them as `settings__hidden`.
+        objective: What the thresholds aim at, on held-out scores: "micro_f1", "macro_f1", or a level for every
+            label, such as "recall=0.9" or "precision=0.9". By default the method chooses them.
 
     Attributes:
         label_names_: The labels' names, in the order of the scores' columns.
-        thresholds_: `predict` gives 1 where a label's score is above its threshold.
+        thresholds_: `predict` gives 1 where a label's score is above its threshold. You may set them, as one
+            number, one for each label, or a dictionary of some labels by name, and `save` keeps them.
         layout_: The views and columns that were fitted on. `mvml_jax.load` reads new files by it.
+        feature_names_in_: The names of the columns that were fitted on, if they had names.
         notes_: What the method chose or wants you to know.
     """
 
@@ -51,53 +58,73 @@ class Classifier(BaseEstimator):
         random_state: int | np.random.RandomState | None = 0,
         views: Any = None,
         settings: Mapping[str, Any] | None = None,
+        objective: str | None = None,
     ) -> None:
         self.method = method
         self.candidates = candidates
         self.random_state = random_state
         self.views = views
         self.settings = settings
+        self.objective = objective
 
-    def fit(self, X: Any, Y: Any = None, groups: Any = None) -> Self:
+    def fit(self, X: Any, y: Any = None, groups: Any = None) -> Self:
         """Fit on all rows. Some are held out to choose thresholds and when to stop.
 
         Args:
             X: A matrix or DataFrame, a list or dictionary with one for each view, or a whole Dataset.
                 A row of NaN is a missing view; any other NaN is an empty cell.
-            Y: 1, 0, or NaN for unknown.
+            y: 1, 0, or NaN for unknown.
             groups: Rows with one value here are held out together.
         """
-        method = registry.create(self.method, self.settings)
-        data = inputs.training_data(X, Y, groups, self.views, self.candidates)
+        method, objective = registry.create(self.method, self.settings), Objective.parse(self.objective)
+        data = inputs.training_data(X, original_labels(y), groups, self.views, self.candidates)
         seed = self.random_state
         seed = seed if isinstance(seed, int | np.integer) else check_random_state(seed).randint(2**31 - 1)
-        training = model.fit(data, method, model.training_run(data, int(seed)))
-        return self._adopt(training.model, training)
+        training = fitting.fit(data, method, fitting.training_run(data, int(seed)), objective)
+        self._adopt(training.model, training)
+        if len(columns := getattr(X, "column_names", getattr(X, "columns", ()))):
+            self._name_features(list(columns))
+        return self
 
     def predict_proba(self, X: Any) -> Float[np.ndarray, "rows labels"]:
         """Each label's probability. `X` is as in `fit`; a view that every row lacks may be None."""
         check_is_fitted(self)
-        return self._model.scores(inputs.new_data(X, self.layout_))
+        return self._model.scores(self._model.encoded(inputs.new_data(X, self.layout_)))
 
     def predict(self, X: Any) -> Int[np.ndarray, "rows labels"]:
         """1 where a label's probability is above its threshold, and otherwise 0."""
         return (self.predict_proba(X) > self.thresholds_).astype(int)
 
-    def score(self, X: Any, Y: Any = None) -> float:
+    def score(self, X: Any, y: Any = None) -> float:
         """Average precision over the known labels: within each row or, for a single label, over the rows.
 
         If no label is known to be false, the unknown ones count as false.
         """
         scores = self.predict_proba(X)
-        if Y is None and isinstance(X, Dataset):
+        if y is None and isinstance(X, Dataset):
             given = X
         else:
-            given = Dataset.from_arrays(scores, inputs.ordered_labels(Y, self.label_names_))
+            given = Dataset.from_arrays(scores, inputs.ordered_labels(y, self.label_names_))
         if given.labels.shape != scores.shape:
             raise InputError(f"The model has {scores.shape[1]} labels, but {given.labels.shape[1]} were given.")
-        known = given.known | given.lists_only
+        known = given.counted
         metric = metrics.average_precision if scores.shape[1] > 1 else metrics.mean_average_precision
         return float(metric(scores, given.labels, where=known))
+
+    @property
+    def thresholds_(self) -> Float[np.ndarray, " labels"]:
+        check_is_fitted(self)
+        return self._model.thresholds
+
+    @thresholds_.setter
+    def thresholds_(self, values: Any) -> None:
+        check_is_fitted(self)
+        self._model = dataclasses.replace(self._model, thresholds=self._model.checked_thresholds(values))
+
+    @property
+    def held_out_proba_(self) -> Float[np.ndarray, "rows labels"]:
+        """Each training row's scores, from fits without its group. Unless the fit gave them, they take five more."""
+        return self._checked_training().held_out
 
     @property
     def label_confidence_(self) -> Float[np.ndarray, "rows labels"]:
@@ -111,16 +138,24 @@ class Classifier(BaseEstimator):
         training = self._checked_training()
         return pd.DataFrame(audit.suspects(training.data, training.confidence, top))
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: paths.Name) -> None:
         """Write the model to a folder, for `load` and `mvml predict`. An earlier model there is replaced."""
         check_is_fitted(self)
         seed = int(self.random_state) if isinstance(self.random_state, int | np.integer) else None
-        storage.save(self._model, path, {"candidates": bool(self.candidates), "random_state": seed})
+        parameters = {"candidates": bool(self.candidates), "random_state": seed, "objective": self.objective}
+        model = dataclasses.replace(
+            self._model,
+            thresholds=self._model.checked_thresholds(self.thresholds_),
+            label_names=tuple(map(str, self.label_names_)),
+            notes=tuple(self.notes_),
+        )
+        storage.save(storage.Saved(model, parameters, {}), path)
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str], method: Method | None = None) -> Self:
+    def load(cls, path: paths.Name, method: Method | None = None) -> Self:
         """Open a saved model. For one of your own Method, pass an instance of it as `method`."""
-        saved, parameters = storage.load(path, method)
+        stored = storage.load(path, method, training=True)
+        saved, parameters = stored.model, stored.parameters
         layout = saved.layout
         views = {view.name: list(view.positions) for view in layout.views} if layout.views[0].positions else None
         name = registry.name_of(saved.method) if method is None else method
@@ -150,15 +185,24 @@ class Classifier(BaseEstimator):
         tags.target_tags.required = tags.target_tags.multi_output = True
         return tags
 
-    def _adopt(self, fitted: model.Model, training: model.Training | None) -> Self:
+    def _adopt(self, fitted: Model, training: fitting.Training | None) -> Self:
         self._model, self._training = fitted, training
         self.layout_: Layout = fitted.layout
-        self.label_names_, self.thresholds_, self.notes_ = fitted.label_names, fitted.thresholds, fitted.notes
-        self.classes_ = [np.arange(2) for _ in fitted.label_names]
+        self.label_names_, self.notes_ = fitted.label_names, fitted.notes
+        self.classes_ = np.tile([0, 1], (len(fitted.label_names), 1))
         self.n_features_in_ = fitted.layout.total_width
+        vars(self).pop("feature_names_in_", None)
+        if all(view.columns for view in fitted.layout.views):
+            self._name_features(list({column.name: None for view in fitted.layout.views for column in view.columns}))
         return self
 
-    def _checked_training(self) -> model.Training:
+    def _name_features(self, names: list[Any]) -> None:
+        self.n_features_in_ = len(names)
+        self.feature_names_in_ = np.array(names, object)
+        if not all(isinstance(name, str) for name in names):
+            del self.feature_names_in_
+
+    def _checked_training(self) -> fitting.Training:
         check_is_fitted(self)
         if self._training is None:
             raise NotFittedError("A saved model does not keep its training labels. Fit again to audit them.")

@@ -1,5 +1,6 @@
-"""A fitted model, and the fit that it came from."""
+"""A fitted model: all that predicting needs."""
 
+import contextlib
 import dataclasses
 import functools
 from collections.abc import Sequence
@@ -9,13 +10,12 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
+from mvml_jax.data.conform import conform
 from mvml_jax.data.dataset import Dataset
-from mvml_jax.data.protocols import training_split
 from mvml_jax.data.schema import Layout
-from mvml_jax.data.splits import Run
-from mvml_jax.errors import InputError
-from mvml_jax.jobs import runtime
-from mvml_jax.models.base import Fitted, Method
+from mvml_jax.errors import InputError, unknown_name
+from mvml_jax.models.base import Method
+from mvml_jax.models.decisions import Rules
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -28,71 +28,45 @@ class Model:
     label_names: tuple[str, ...]
     layout: Layout
     notes: Sequence[str] = ()
+    rules: Rules = dataclasses.field(default_factory=Rules)
 
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
 
     @functools.cached_property
-    def _device_state(self) -> Any:
-        runtime.configure()
-        return _on_device(self.state)
+    def device_state(self) -> Any:
+        """The state's arrays on the device, unless that would narrow them. A wrapped estimator's objects stay."""
 
-    def scores(self, data: Dataset) -> Float[np.ndarray, "rows labels"]:
-        """Each label's probability, for data with the model's views."""
-        data = self.layout.conform(data)
-        return _finite(self.method.scores(self._device_state, data.views, data.present, np.arange(len(data))))
+        def place(leaf: Any) -> Any:
+            fits = isinstance(leaf, np.ndarray) and leaf.dtype.kind in "buif" and leaf.itemsize <= 4
+            return jax.device_put(leaf) if fits else leaf
 
+        return jax.tree.map(place, self.state)
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class Training:
-    """A Model with the data and the run that made it, which an audit needs."""
+    def checked_thresholds(self, values: Any) -> Float[np.ndarray, " labels"]:
+        """Thresholds from one number, one for each label, or some by name."""
+        if hasattr(values, "keys") and all(isinstance(name, str) for name in dict(values)):
+            for name in dict(values).keys() - set(self.label_names):
+                raise unknown_name("label", name, self.label_names)
+            values = [values.get(*old) for old in zip(self.label_names, self.thresholds, strict=True)]
+        with contextlib.suppress(TypeError, ValueError):
+            thresholds = np.full(len(self.label_names), values, float)
+            if ((thresholds >= 0) & (thresholds <= 1)).all():
+                return thresholds
+        raise InputError(f"Give one threshold from 0 to 1, or one for each of the {len(self.label_names)} labels.")
 
-    model: Model
-    data: Dataset
-    fitted: Fitted
+    def encoded(self, data: Dataset) -> Dataset:
+        """Data with the model's columns, as the matrices that its method takes."""
+        return conform(data, self.layout)
 
-    @functools.cached_property
-    def confidence(self) -> Float[np.ndarray, "rows labels"]:
-        """The probability that each label of each row is true, from evidence that leaves that label out."""
-        fitted = dataclasses.replace(self.fitted, state=self.model._device_state)
-        return _finite(np.asarray(self.model.method.confidence(self.data.views, fitted)))
-
-
-def training_run(data: Dataset, seed: int) -> Run:
-    """The run that fits a model on all of `data`. It raises InputError if there is nothing to learn from."""
-    if not data.label_names:
-        raise InputError("The data has no labels. Name their columns, file or variable with --labels.")
-    if seed < 0:
-        raise InputError(f"The seed is {seed}; give 0 or more.")
-    return Run(training_split(data, seed), seed)
+    def scores(self, encoded: Dataset) -> Float[np.ndarray, "rows labels"]:
+        """Each label's probability."""
+        scores = self.method.scores(self.device_state, encoded.views, encoded.present, np.arange(len(encoded)))
+        return self.rules.apply(finite(scores))
 
 
-def fit(data: Dataset, method: Method, run: Run) -> Training:
-    """Fit a method on the run from `training_run`."""
-    runtime.configure()
-    [fitted] = method.fit(data.views, [run])
-    if fitted.failure:
-        raise InputError(f"The fit failed: {fitted.failure}")
-    notes = list(fitted.notes)
-    if left_out := int((~data.present.any(axis=1)).sum()):
-        notes.append(f"{left_out:,} rows have no view, and were left out of training.")
-    state = jax.tree.map(lambda leaf: np.asarray(leaf) if isinstance(leaf, jax.Array) else leaf, fitted.state)
-    thresholds = np.full(len(data.label_names), fitted.thresholds, np.float32)
-    model = Model(method, state, thresholds, data.label_names, Layout.of(data), tuple(notes))
-    return Training(model, data, dataclasses.replace(fitted, state=None))
-
-
-def _on_device(state: Any) -> Any:
-    """Arrays go to the device, unless that would narrow them. Other objects, as a wrapped estimator has, stay."""
-
-    def place(leaf: Any) -> Any:
-        fits = isinstance(leaf, np.ndarray) and leaf.dtype.kind in "buif" and leaf.itemsize <= 4
-        return jax.device_put(leaf) if fits else leaf
-
-    return jax.tree.map(place, state)
-
-
-def _finite(scores: np.ndarray) -> np.ndarray:
+def finite(scores: np.ndarray) -> np.ndarray:
+    """The scores, or an InputError that names the first row with one that is not finite."""
     for row in np.flatnonzero(~np.isfinite(scores).all(axis=1))[:1]:
         raise InputError(f"The model's scores are not finite in row {row + 1:,}. Check that row for extreme values.")
     return scores

@@ -1,0 +1,28 @@
+"""Undoing what scikit-learn's `cross_val_predict` does to labels before it asks for probabilities."""
+
+import inspect
+import traceback
+from typing import Any
+
+import numpy as np
+
+_SPLITTER = ("sklearn.model_selection._validation", "_fit_and_predict")
+
+
+def original_labels(labels: Any) -> Any:
+    """`labels`, unless `cross_val_predict` has numbered each column's distinct values, and then the user's own.
+
+    Its numbers make NaN a 2 beside zeros and ones, and turn a column of ones and NaN into its opposite. It tells
+    the estimator nothing, so the call is looked up on the stack. A worker process lacks the outer call, and there
+    only a 2 can be undone.
+    """
+    fold = None
+    for frame, _ in traceback.walk_stack(inspect.currentframe()):
+        if (frame.f_globals.get("__name__"), frame.f_code.co_name) == _SPLITTER:
+            fold = fold or frame.f_locals
+            if fold["method"] == "predict" or not np.array_equal(labels, fold.get("y_train")):
+                return labels
+        elif fold and frame.f_code.co_name == "wrapper" and "y" in (arguments := frame.f_locals.get("params", {})):
+            given = arguments["y"]
+            return given.iloc[fold["train"]] if hasattr(given, "iloc") else np.asarray(given)[fold["train"]]
+    return np.where(labels == 2, np.nan, labels) if fold else labels
