@@ -24,7 +24,8 @@ from mvml_jax.training.inputs import Inputs
 NETWORKS = ["mlp", "dcl", "rehc", "dcl_rehc"]
 SMALL = {"hidden": 16, "embedding": 8, "batch_size": 32, "epochs": 4, "learning_rate": 0.02}
 DATA = demo(200)
-SPLITS = Protocol().splits(DATA)
+PROTOCOL = Protocol(duplicates="independent")
+SPLITS = PROTOCOL.splits(DATA)
 
 
 def fit(name, runs, views=DATA.views, **settings):
@@ -45,7 +46,7 @@ def test_nothing_hidden_has_any_effect(name):
     views = [np.where(DATA.present[:, [at]] & ~unseen, x, np.float32(junk[at])) for at, x in enumerate(DATA.views)]
     changed = dataclasses.replace(DATA, views=views, labels=DATA.labels ^ (unseen | ~DATA.known), truth=~DATA.truth)
     _, (clean,) = fit(name, [Run(split)])
-    _, (dirty,) = fit(name, [Run(Protocol().splits(changed)[0])], views)
+    _, (dirty,) = fit(name, [Run(PROTOCOL.splits(changed)[0])], views)
     jax.tree.map(assert_array_equal, clean.state, dirty.state)
     assert clean.curve[-1]["loss"] < clean.curve[0]["loss"]
 

@@ -6,15 +6,17 @@ from collections.abc import Iterator, Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
+from jaxtyping import Bool, Int
 
 from mvml_jax.data import damage
 from mvml_jax.data.dataset import Dataset
+from mvml_jax.data.partitions import Divider, cut_order
+from mvml_jax.data.repeats import joined, repeat_sets
 from mvml_jax.data.splits import Split
 from mvml_jax.errors import InputError, unknown_name
 
 Parts: TypeAlias = tuple[np.ndarray, np.ndarray, np.ndarray]
 
-VALIDATION_SHARE = 0.15
 _ORDER, _VIEWS, _NOISE, _LABELS, _INNER = range(5)
 
 
@@ -33,6 +35,9 @@ class Protocol:
         missing_labels: The share of the training rows' known labels to hide.
         noise: False candidates to add to each training and validation row, in percent of its positives.
         split_seed: Seeds the splits and the damage.
+        duplicates: "grouped" keeps exact and near repeats on one side of every split, and spreads each label evenly
+            over the parts. "independent" draws rows at random, as the field's papers and all fold files do.
+        reserve_validation: Keep every method from learning from the validation rows, even if no label is hidden.
     """
 
     split: str | None = None
@@ -43,10 +48,14 @@ class Protocol:
     missing_labels: float = 0.0
     noise: float = 0.0
     split_seed: int = 0
+    duplicates: str = "grouped"
+    reserve_validation: bool = False
 
     def __post_init__(self) -> None:
         if self.split not in (None, "kfold", "holdout", "file") and not self.kind.startswith("column:"):
             raise unknown_name("split", self.kind, ["kfold", "holdout", "file", "column:NAME"])
+        if self.duplicates not in ("grouped", "independent"):
+            raise unknown_name("treatment of duplicates", self.duplicates, ["grouped", "independent"])
         for name in ("missing_views", "missing_labels"):
             if not 0 <= getattr(self, name) < 1:
                 raise InputError(f"{name} is {getattr(self, name)}; give a share from 0 to below 1, such as 0.5.")
@@ -83,116 +92,164 @@ class Protocol:
             raise InputError("The data has no labels. Name the label columns or variables.")
         if self.fold_file:
             return list(self._from_fold_file(data))
-        splits = []
-        for index, parts in enumerate(self._partitions(data)):
+        source, splits = _Source.of(data, self.duplicates), []
+        for index, parts in enumerate(self._partitions(source)):
             present = damage.hide_views(data.present, self.missing_views, self._generator(index, _VIEWS))
-            splits.append(self._split(data, index, parts, present))
+            splits.append(self._damaged(source.split(index, parts, present)))
         return splits
 
     def _generator(self, index: int, purpose: int) -> np.random.Generator:
         return np.random.default_rng([self.split_seed, index, purpose])
 
-    def _partitions(self, data: Dataset) -> Iterator[Parts]:
-        rows, groups = np.arange(len(data)), _groups(data)
+    def _partitions(self, source: "_Source") -> Iterator[Parts]:
+        rows, divider = np.arange(len(source.data)), source.divider
         if self.kind == "holdout":
             for index in range(self.folds or 10):
-                yield self._holdout(_shuffled(rows, groups, self._generator(index, _ORDER)), groups)
+                yield self._holdout(rows, divider, self._generator(index, _ORDER))
             return
         given = np.empty(0, int)
         if self.kind == "kfold":
-            tests = _folds(rows, groups, self.folds or 5, self._generator(0, _ORDER))
+            fold = divider.folds(rows, self.folds or 5, self._generator(0, _ORDER))
+            tests = [rows[fold == index] for index in range(self.folds or 5)]
         else:
-            tests, given = _own_parts(data)
+            tests, given = _own_parts(source.data)
         for index, test in enumerate(tests[: self.folds]):
             rest = np.setdiff1d(rows, np.concatenate([test, given]))
-            train, validation = (rest, given) if len(given) else _hold_out(rest, groups, self._generator(index, _INNER))
+            train, validation = (rest, given) if len(given) else divider.hold_out(rest, self._generator(index, _INNER))
             yield train, validation, test
 
-    def _holdout(self, order: np.ndarray, groups: np.ndarray) -> Parts:
+    def _holdout(self, rows: np.ndarray, divider: Divider, generator: np.random.Generator | None = None) -> Parts:
+        """Training, validation and test rows. With no generator they follow the order of `rows`."""
         fraction = self.train_fraction or 0.7
-        train = damage.ceil(fraction * len(order))
-        validation = damage.ceil((1 - fraction) / 2 * len(order))
-        rest, test = _cut(order, groups, train + validation)
-        return *_cut(rest, groups, train), test
+        train = damage.ceil(fraction * len(rows))
+        seen = train + damage.ceil((1 - fraction) / 2 * len(rows))
+        if generator is not None and divider.labels is not None:
+            rest, test = divider.cut(rows, seen, generator)
+            return *divider.cut(rest, train, generator), test
+        rest, test = cut_order(rows if generator is None else divider.shuffled(rows, generator), divider.groups, seen)
+        return *cut_order(rest, divider.groups, train), test
 
     def _from_fold_file(self, data: Dataset) -> Iterator[Split]:
         from mvml_jax.data.fold_file import read_folds
 
         if data.groups is not None and len(np.unique(data.groups)) < len(data):
             raise InputError("A fold file ignores groups, so they would leak across its splits. Drop one of them.")
+        source = _Source.of(data, "independent")
         for index, fold in enumerate(read_folds(str(self.fold_file), data, self.folds)):
-            parts = self._holdout(fold.order, _groups(data))
+            parts = self._holdout(fold.order, source.divider)
             annotated = (np.flatnonzero(fold.known[fold.order].any(axis=1)).max(initial=-1) + 1) / len(data)
             if annotated < 0.98 and abs(annotated - len(parts[0]) / len(data)) > 0.02:
                 raise InputError(
                     f"{self.fold_file} has labels for the first {annotated:.0%} of the rows. "
                     f"Set train_fraction={annotated:.2f} to match it."
                 )
-            yield self._split(data, index, parts, data.present & fold.present, fold.known)
+            yield self._damaged(source.split(index, parts, data.present & fold.present), fold.known)
 
-    def _split(
-        self, data: Dataset, index: int, parts: Parts, present: np.ndarray, kept: np.ndarray | None = None
-    ) -> Split:
-        split = _undamaged(data, index, parts, present)
+    def _damaged(self, split: Split, kept: np.ndarray | None = None) -> Split:
         if not len(split.test):
-            raise InputError(f"{len(data)} rows leave no test row. Use more rows, or cross-validation.")
+            raise InputError(f"{len(split.labels)} rows leave no test row. Use more rows, or cross-validation.")
         labels, known, train = split.labels, split.known, split.train
         if self.noise:
             rows = np.concatenate([train, split.validation])
             rows = rows[~split.trusted[rows]]
-            labels[rows] = damage.add_candidates(labels[rows], known[rows], self.noise, self._generator(index, _NOISE))
+            generator = self._generator(split.index, _NOISE)
+            labels[rows] = damage.add_candidates(labels[rows], known[rows], self.noise, generator)
         before = known.sum()
         if kept is not None:
             known[train] &= kept[train]
         if self.missing_labels:
-            generator = self._generator(index, _LABELS)
+            generator = self._generator(split.index, _LABELS)
             known[train] = damage.hide_labels(labels[train], known[train], self.missing_labels, generator)
-        candidates = data.candidates or self.noise > 0
         return dataclasses.replace(
-            split, labels=labels & known, candidates=candidates, reserved=bool(known.sum() < before)
+            split,
+            labels=labels & known,
+            candidates=split.candidates or self.noise > 0,
+            reserved=self.reserve_validation or bool(known.sum() < before),
         )
 
 
-def training_split(data: Dataset, seed: int) -> Split:
+def training_split(data: Dataset, seed: int, duplicates: str = "grouped") -> Split:
     """The Split for fitting a model on all of `data`: validation rows are held out, and there is no test row."""
-    groups = _groups(data)
-    rows = np.flatnonzero(data.present.any(axis=1))
-    train, validation = _hold_out(rows, groups, np.random.default_rng([seed, _INNER]))
-    return _undamaged(data, 0, (train, validation, np.empty(0, int)), data.present)
+    source = _Source.of(data, Protocol(duplicates=duplicates).duplicates)
+    rows = np.flatnonzero(source.usable(data.present))
+    train, validation = source.divider.hold_out(rows, np.random.default_rng([seed, _INNER]))
+    return source.split(0, (train, validation, np.empty(0, int)), data.present)
+
+
+def fold_numbers(split: Split, rows: np.ndarray, seed: int, folds: int = 5) -> Int[np.ndarray, " some"]:
+    """A fold for each of `rows`, which keeps groups whole. With fewer groups than `folds`, each group is a fold."""
+    count = min(folds, len(np.unique(split.groups[rows])))
+    return _inner_divider(split).folds(rows, count, np.random.default_rng([seed, split.index, _INNER]))
 
 
 def out_of_fold_splits(split: Split, seed: int, folds: int = 5) -> list[Split]:
     """Cross-validation inside a split: each training and validation row is a test row once."""
-    generator = np.random.default_rng([seed, split.index, _INNER])
+    generator, divider = np.random.default_rng([seed, split.index, _INNER]), _inner_divider(split)
     rows = np.concatenate([split.train, split.validation])
     count = max(2, min(folds, len(np.unique(split.groups[rows]))))
-    inner = []
-    for index, test in enumerate(_folds(rows, split.groups, count, generator)):
-        train, validation = _hold_out(np.setdiff1d(rows, test), split.groups, generator)
+    fold, inner = divider.folds(rows, count, generator), []
+    for index in range(count):
+        train, validation = divider.hold_out(np.sort(rows[fold != index]), generator)
         known = split.known.copy()
-        known[test] = False
-        parts: dict[str, Any] = {"train": train, "validation": validation, "test": test}
+        known[rows[fold == index]] = False
+        parts: dict[str, Any] = {"train": train, "validation": validation, "test": rows[fold == index]}
         inner.append(dataclasses.replace(split, index=index, labels=split.labels & known, known=known, **parts))
     return inner
 
 
-def _groups(data: Dataset) -> np.ndarray:
-    return np.arange(len(data)) if data.groups is None else data.groups
+def _inner_divider(split: Split) -> Divider:
+    return Divider(split.groups, split.labels if split.stratified else None)
 
 
-def _undamaged(data: Dataset, index: int, parts: Parts, present: np.ndarray) -> Split:
-    usable = np.asarray(present.any(axis=1))
-    train, validation = (rows[usable[rows]] for rows in parts[:2])
-    trusted = np.zeros(len(data), bool) if data.trusted is None else data.trusted
-    labels, known = data.labels.copy(), data.known.copy()
-    if data.truth is not None:
-        labels[trusted], known[trusted] = data.truth[trusted], True
-    unseen = np.ones(len(data), bool)
-    unseen[train] = unseen[validation] = False
-    labels[unseen] = known[unseen] = False
-    if not known[train].any():
-        raise InputError("No training row has both a view and a known label. Check the features and labels.")
-    return Split(index, train, validation, parts[2], present, labels, known, data.candidates, trusted, _groups(data))
+@dataclasses.dataclass(frozen=True, eq=False)
+class _Source:
+    """A Dataset with what all its splits share: how its rows divide, and a number for each set of repeats."""
+
+    data: Dataset
+    divider: Divider
+    repeats: Int[np.ndarray, " rows"]
+
+    @classmethod
+    def of(cls, data: Dataset, duplicates: str) -> "_Source":
+        groups = np.arange(len(data)) if data.groups is None else data.groups
+        if duplicates == "independent":
+            return cls(data, Divider(groups), np.arange(len(data)))
+        repeats = repeat_sets(data.views, data.present)
+        return cls(data, Divider(joined(groups, repeats), data.labels), repeats)
+
+    def usable(self, present: np.ndarray) -> Bool[np.ndarray, " rows"]:
+        """The rows that can be learned from: those with a view and some weight."""
+        return present.any(axis=1) & (True if self.data.weights is None else self.data.weights > 0)
+
+    def split(self, index: int, parts: Parts, present: np.ndarray) -> Split:
+        """The undamaged Split. Where the parts divide a set of repeats, only its most held-out rows stay."""
+        data, usable, test = self.data, self.usable(present), parts[2]
+        train, validation = (rows[usable[rows]] for rows in parts[:2])
+        offered = len(train) + len(validation)
+        validation = validation[~np.isin(self.repeats[validation], self.repeats[test])]
+        train = train[~np.isin(self.repeats[train], self.repeats[np.concatenate([validation, test])])]
+        seen = np.concatenate([train, validation])
+        if len(seen) < offered and not len(train):
+            raise InputError(
+                "Every training row repeats a validation or test row, so a score would mean nothing. "
+                "Use split kfold or, to keep these parts as they are, --duplicates=independent."
+            )
+        trusted = np.zeros(len(data), bool) if data.trusted is None else data.trusted
+        labels, known = data.labels.copy(), data.known.copy()
+        if data.truth is not None:
+            known[trusted] = True if data.truth_known is None else data.truth_known[trusted]
+            labels[trusted] = data.truth[trusted]
+        unseen = np.ones(len(data), bool)
+        unseen[seen] = False
+        labels[unseen] = known[unseen] = False
+        if not known[train].any():
+            raise InputError("No training row has both a view and a known label. Check the features and labels.")
+        return Split(
+            *(index, train, validation, test, present, labels, known, data.candidates, trusted, self.divider.groups),
+            weights=None if data.weights is None else (data.weights / data.weights[seen].mean()).astype(np.float32),
+            stratified=self.divider.labels is not None,
+            purged=offered - len(seen),
+        )
 
 
 def _own_parts(data: Dataset) -> tuple[list[np.ndarray], np.ndarray]:
@@ -210,33 +267,3 @@ def _own_parts(data: Dataset) -> tuple[list[np.ndarray], np.ndarray]:
     for name in set(names) - {"train", "validation", "test"}:
         raise unknown_name("part", name, ["train", "validation", "test"])
     return [np.flatnonzero(parts == "test")], np.flatnonzero(parts == "validation")
-
-
-def _shuffled(rows: np.ndarray, groups: np.ndarray, generator: np.random.Generator) -> np.ndarray:
-    """`rows` in a random order that keeps each group together."""
-    return rows[np.argsort(generator.permutation(groups.max() + 1)[groups[rows]], kind="stable")]
-
-
-def _cut(order: np.ndarray, groups: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """Cut `order` between the two groups nearest to `count` rows, leaving rows on both sides if it can."""
-    edges = np.flatnonzero(np.diff(groups[order])) + 1
-    at = edges[np.abs(edges - count).argmin()] if len(edges) else len(order)
-    return order[:at], order[at:]
-
-
-def _hold_out(rows: np.ndarray, groups: np.ndarray, generator: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    return _cut(_shuffled(rows, groups, generator), groups, len(rows) - damage.ceil(VALIDATION_SHARE * len(rows)))
-
-
-def _folds(rows: np.ndarray, groups: np.ndarray, count: int, generator: np.random.Generator) -> list[np.ndarray]:
-    """Whole groups, largest first and otherwise at random, each to the fold with the fewest rows so far."""
-    _, member, sizes = np.unique(groups[rows], return_inverse=True, return_counts=True)
-    if len(sizes) < count:
-        unit = "rows" if len(sizes) == len(rows) else "groups"
-        raise InputError(f"{len(sizes)} {unit} cannot fill {count} folds. Use fewer folds or more data.")
-    order = generator.permutation(len(sizes))
-    fold, load = np.empty(len(sizes), int), [0] * count
-    for group in order[np.argsort(-sizes[order], kind="stable")].tolist():
-        fold[group] = lightest = load.index(min(load))
-        load[lightest] += sizes[group]
-    return [rows[fold[member] == index] for index in range(count)]
