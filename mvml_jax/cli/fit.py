@@ -15,7 +15,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def run(flags: argparse.Namespace) -> None:
-    from mvml_jax.estimator import storage
+    from mvml_jax.estimator import provenance, storage
 
     folder = storage.check_destination(flags.out, data_flags.inputs(flags))
     with fit_flags.trained(flags, folder) as training:
@@ -24,5 +24,5 @@ def run(flags: argparse.Namespace) -> None:
             "random_state": flags.seed,
             "objective": flags.objective,
         }
-        storage.save(storage.Saved(training.model, parameters, {}), folder)
+        storage.save(storage.Saved(training.model, parameters, provenance.kept(training)), folder)
     print(f"Saved the model, with {len(training.model.label_names):,} labels, in {flags.out}.", file=sys.stderr)

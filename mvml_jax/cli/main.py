@@ -5,7 +5,6 @@ Command modules import the library inside `run`, so help and flag errors come wi
 
 import argparse
 import importlib
-import importlib.util
 import os
 import select
 import sys
@@ -17,7 +16,7 @@ from absl.flags import argparse_flags
 import mvml_jax
 from mvml_jax.errors import InputError, Interrupted
 
-COMMANDS = ("evaluate", "fit", "predict", "audit", "describe", "split", "score", "report")
+COMMANDS = ("evaluate", "fit", "predict", "explain", "audit", "describe", "split", "score", "report")
 BAD_INPUT = 2
 UNFINISHED = 75  # EX_TEMPFAIL: the job stopped early, and the same command continues it.
 
@@ -69,8 +68,6 @@ def main(argv: Sequence[str]) -> int:
     parser.add_argument("--version", action="version", version=mvml_jax.__version__)
     commands = parser.add_subparsers(dest="command", required=True, parser_class=argparse.ArgumentParser)
     for name in COMMANDS:
-        if not importlib.util.find_spec(f"mvml_jax.cli.{name}"):
-            continue
         module = importlib.import_module(f"mvml_jax.cli.{name}")
         summary = (module.__doc__ or "").splitlines()[0]
         command = commands.add_parser(name, help=summary, description=module.__doc__, allow_abbrev=False)

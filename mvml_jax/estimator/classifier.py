@@ -15,7 +15,7 @@ from mvml_jax import metrics, paths
 from mvml_jax.data.dataset import Dataset
 from mvml_jax.data.schema import Layout
 from mvml_jax.errors import InputError
-from mvml_jax.estimator import audit, fitting, inputs, storage
+from mvml_jax.estimator import audit, explanations, fitting, inputs, provenance, storage
 from mvml_jax.estimator.model import Model
 from mvml_jax.estimator.recoding import original_labels
 from mvml_jax.models import registry
@@ -81,7 +81,7 @@ class Classifier(BaseEstimator):
         seed = self.random_state
         seed = seed if isinstance(seed, int | np.integer) else check_random_state(seed).randint(2**31 - 1)
         training = fitting.fit(data, method, fitting.training_run(data, int(seed)), objective)
-        self._adopt(training.model, training)
+        self._adopt(training.model, training, {})
         if len(columns := getattr(X, "column_names", getattr(X, "columns", ()))):
             self._name_features(list(columns))
         return self
@@ -124,6 +124,9 @@ class Classifier(BaseEstimator):
     @property
     def held_out_proba_(self) -> Float[np.ndarray, "rows labels"]:
         """Each training row's scores, from fits without its group. Unless the fit gave them, they take five more."""
+        check_is_fitted(self)
+        if "held_out" in self._kept:
+            return self._model.rules.apply(self._kept["held_out"])
         return self._checked_training().held_out
 
     @property
@@ -138,18 +141,37 @@ class Classifier(BaseEstimator):
         training = self._checked_training()
         return pd.DataFrame(audit.suspects(training.data, training.confidence, top))
 
+    def explain(self, X: Any, *, top: int = 10, each_row: bool = False, training: Any = None) -> "pd.DataFrame":
+        """The views, columns and words that matter for each label, as `mvml explain` lists them.
+
+        Args:
+            X: New rows, or the training rows, of which a second fit holds some out.
+            top: How many of each kind to keep for a label.
+            each_row: Explain each row's own prediction, and add the training rows most like it. One row implies it.
+            training: The training rows, for a loaded model, if `X` does not hold them.
+        """
+        import pandas as pd
+
+        saved, data = self._saved(), inputs.new_data(X, self.layout_)
+        given = None if training is None else inputs.new_data(training, self.layout_)
+        known = self._training or explanations.training_among(saved, data, given)
+        if each_row or len(data) == 1:
+            return pd.DataFrame(explanations.for_each(self._model, data, np.arange(len(data)), known, top))
+        columns, note = explanations.overall(saved, data, known, top)
+        table = pd.DataFrame(columns)
+        table.attrs["note"] = note
+        return table
+
     def save(self, path: paths.Name) -> None:
         """Write the model to a folder, for `load` and `mvml predict`. An earlier model there is replaced."""
         check_is_fitted(self)
-        seed = int(self.random_state) if isinstance(self.random_state, int | np.integer) else None
-        parameters = {"candidates": bool(self.candidates), "random_state": seed, "objective": self.objective}
         model = dataclasses.replace(
             self._model,
             thresholds=self._model.checked_thresholds(self.thresholds_),
             label_names=tuple(map(str, self.label_names_)),
             notes=tuple(self.notes_),
         )
-        storage.save(storage.Saved(model, parameters, {}), path)
+        storage.save(dataclasses.replace(self._saved(), model=model), path)
 
     @classmethod
     def load(cls, path: paths.Name, method: Method | None = None) -> Self:
@@ -159,7 +181,9 @@ class Classifier(BaseEstimator):
         layout = saved.layout
         views = {view.name: list(view.positions) for view in layout.views} if layout.views[0].positions else None
         name = registry.name_of(saved.method) if method is None else method
-        return cls(name, views=views, settings=registry.settings_of(saved.method), **parameters)._adopt(saved, None)
+        return cls(name, views=views, settings=registry.settings_of(saved.method), **parameters)._adopt(
+            saved, None, stored.training
+        )
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         settings = self.settings if deep and isinstance(self.settings, Mapping) else {}
@@ -185,8 +209,8 @@ class Classifier(BaseEstimator):
         tags.target_tags.required = tags.target_tags.multi_output = True
         return tags
 
-    def _adopt(self, fitted: Model, training: fitting.Training | None) -> Self:
-        self._model, self._training = fitted, training
+    def _adopt(self, fitted: Model, training: fitting.Training | None, kept: Mapping[str, np.ndarray]) -> Self:
+        self._model, self._training, self._kept = fitted, training, kept
         self.layout_: Layout = fitted.layout
         self.label_names_, self.notes_ = fitted.label_names, fitted.notes
         self.classes_ = np.tile([0, 1], (len(fitted.label_names), 1))
@@ -202,8 +226,15 @@ class Classifier(BaseEstimator):
         if not all(isinstance(name, str) for name in names):
             del self.feature_names_in_
 
+    def _saved(self) -> storage.Saved:
+        check_is_fitted(self)
+        seed = int(self.random_state) if isinstance(self.random_state, int | np.integer) else None
+        candidates = self._training.data.candidates if self._training else self.candidates
+        parameters = {"candidates": bool(candidates), "random_state": seed, "objective": self.objective}
+        return storage.Saved(self._model, parameters, provenance.kept(self._training) if self._training else self._kept)
+
     def _checked_training(self) -> fitting.Training:
         check_is_fitted(self)
         if self._training is None:
-            raise NotFittedError("A saved model does not keep its training labels. Fit again to audit them.")
+            raise NotFittedError("A saved model does not keep its training rows, which this needs. Fit again.")
         return self._training

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
+from mvml_jax import encoders
 from mvml_jax.data.dataset import Dataset, layout_of
 from mvml_jax.data.protocols import training_split
 from mvml_jax.data.splits import Run
@@ -53,20 +54,22 @@ def training_run(data: Dataset, seed: int) -> Run:
 
 def fit(data: Dataset, method: Method, run: Run, objective: decisions.Objective | None = None) -> Training:
     """Fit a method on the run from `training_run`. An objective sets the thresholds from held-out scores."""
-    [fitted] = method.fit(data.views, [run])
+    encoding = encoders.fit(data, run.split, method)
+    views = encoding.apply(data).views
+    [fitted] = method.fit(views, [run])
     if fitted.failure:
         raise InputError(f"The fit failed: {fitted.failure}")
     rules, held_out = decisions.Rules.of(run.split), None
-    if objective:
-        held_out = rules.apply(finite(method.held_out(data.views, fitted)))
+    if objective or fitted.held_out is not None:
+        held_out = rules.apply(finite(method.held_out(views, fitted)))
         fitted = dataclasses.replace(fitted, held_out=held_out)
     thresholds = decisions.thresholds(fitted, objective, held_out)
-    notes = [*fitted.notes, *rules.notes(data.label_names)]
+    notes = [*encoding.notes, *fitted.notes, *rules.notes(data.label_names)]
     if left_out := int((~data.present.any(axis=1)).sum()):
         notes.append(f"{left_out:,} rows have no view, and were left out of training.")
     if silent := [data.label_names[at] for at in np.flatnonzero(thresholds >= 1) if at not in rules.unannotated]:
         reach = f", or cannot reach {objective}" if objective and objective.kind == "precision" else ""
         notes.append(f"These labels have no positive in training{reach}, so they are never flagged: {listed(silent)}.")
     state = jax.tree.map(lambda leaf: np.asarray(leaf) if isinstance(leaf, jax.Array) else leaf, fitted.state)
-    model = Model(method, state, thresholds, data.label_names, layout_of(data), tuple(notes), rules)
+    model = Model(method, state, thresholds, data.label_names, layout_of(data), tuple(notes), rules, encoding)
     return Training(model, data, dataclasses.replace(fitted, state=None))

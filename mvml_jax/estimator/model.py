@@ -13,6 +13,7 @@ from jaxtyping import Float
 from mvml_jax.data.conform import conform
 from mvml_jax.data.dataset import Dataset
 from mvml_jax.data.schema import Layout
+from mvml_jax.encoders import Encoding
 from mvml_jax.errors import InputError, unknown_name
 from mvml_jax.models.base import Method
 from mvml_jax.models.decisions import Rules
@@ -29,6 +30,7 @@ class Model:
     layout: Layout
     notes: Sequence[str] = ()
     rules: Rules = dataclasses.field(default_factory=Rules)
+    encoding: Encoding = dataclasses.field(default_factory=Encoding)
 
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
@@ -57,7 +59,7 @@ class Model:
 
     def encoded(self, data: Dataset) -> Dataset:
         """Data with the model's columns, as the matrices that its method takes."""
-        return conform(data, self.layout)
+        return self.encoding.apply(conform(data, self.layout))
 
     def scores(self, encoded: Dataset) -> Float[np.ndarray, "rows labels"]:
         """Each label's probability."""

@@ -20,6 +20,7 @@ import mvml_jax
 from mvml_jax import files, paths
 from mvml_jax.data.readers.limits import check_size
 from mvml_jax.data.schema import Layout
+from mvml_jax.encoders import Encoding
 from mvml_jax.errors import InputError, unreadable
 from mvml_jax.estimator.model import Model
 from mvml_jax.models import registry
@@ -98,14 +99,14 @@ def _describe(saved: Saved) -> tuple[dict[str, Any], list[np.ndarray]]:
     """The model's record, in which each array is a number, and those arrays."""
     model = saved.model
     name, settings = registry.name_of(model.method), registry.settings_of(model.method)
-    parts = {"state": model.state}
-    leaves, structure = jax.tree.flatten(parts)
-    trees = jax.tree.unflatten(structure, range(len(leaves)))
+    encoding, arrays = model.encoding.stored()
+    leaves, structure = jax.tree.flatten(model.state)
+    state = jax.tree.unflatten(structure, range(len(arrays), len(arrays) + len(leaves)))
     try:
         if not all(isinstance(leaf, np.ndarray | np.generic | int | float) for leaf in leaves):
             raise TypeError
-        arrays = [np.asarray(leaf) for leaf in leaves]
-        if json.loads(json.dumps([trees, settings]))[0] != trees or any(a.dtype.kind not in "buif" for a in arrays):
+        arrays += map(np.asarray, leaves)
+        if json.loads(json.dumps([state, settings]))[0] != state or any(a.dtype.kind not in "buif" for a in arrays):
             raise TypeError
     except TypeError:
         raise InputError(
@@ -126,7 +127,8 @@ def _describe(saved: Saved) -> tuple[dict[str, Any], list[np.ndarray]]:
         "rules": dataclasses.asdict(model.rules),
         "notes": model.notes,
         "layout": dataclasses.asdict(model.layout),
-        **trees,
+        "encoding": encoding,
+        "state": state,
         "token": secrets.token_hex(8),
         "sha256": {},
     }
@@ -136,7 +138,7 @@ def _describe(saved: Saved) -> tuple[dict[str, Any], list[np.ndarray]]:
 def _restore(folder: Path, record: dict[str, Any], method: Method, training: bool) -> Saved:
     if record["format_version"] == 1:
         arrays = _orbax_arrays(folder, record)
-        record = record | {"revision": 1, "rules": {"within": [], "unannotated": []}, "sha256": {}}
+        record = record | {"revision": 1, "encoding": [], "rules": {"within": [], "unannotated": []}, "sha256": {}}
     else:
         arrays = list(_read(folder, record, "arrays").values())
     if record["revision"] > method.revision:
@@ -153,6 +155,7 @@ def _restore(folder: Path, record: dict[str, Any], method: Method, training: boo
         Layout.from_json(record["layout"]),
         tuple(record["notes"]),
         Rules(tuple(map(tuple, record["rules"]["within"])), tuple(record["rules"]["unannotated"])),
+        Encoding.restored(record["encoding"], arrays),
     )
     kept = training and "training" in record["sha256"] and _part(folder, record, "training").exists()
     return Saved(model, record["parameters"], _read(folder, record, "training") if kept else {})
