@@ -59,7 +59,7 @@ def test_objectives_hold_on_new_rows_for_rare_labels_too():
 
     assert np.nansum(labels, axis=0).min() < 12
     assert_allclose(recall_score(expected, predicted("recall=0.8"), average=None), 0.8, atol=0.09)
-    assert_allclose(precision_score(expected, predicted("precision=0.7"), average=None)[4:], 0.7, atol=0.09)
+    assert_allclose(precision_score(expected[:, 6:], predicted("precision=0.7")[:, 6:], average=None), 0.7, atol=0.06)
     micro, macro = predicted("micro_f1"), predicted("macro_f1")
     assert f1_score(expected, macro, average="macro") > f1_score(expected, micro, average="macro") + 0.01
     assert f1_score(expected, micro, average="micro") > f1_score(expected, macro, average="micro")

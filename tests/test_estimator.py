@@ -110,9 +110,9 @@ def test_frames_are_matched_by_name_and_views_may_be_absent():
 
 
 def test_one_view_in_another_order_is_reordered_once():
-    expected = Classifier(Ridge()).fit(X, Y).predict_proba(X)
+    expected = Classifier(Ridge(), duplicates="independent").fit(X, Y).predict_proba(X)
     for features in (X, FRAME):
-        model = Classifier(Ridge(), views=[[1, 2, 3, 4, 5, 0]]).fit(features, Y)
+        model = Classifier(Ridge(), views=[[1, 2, 3, 4, 5, 0]], duplicates="independent").fit(features, Y)
         assert_allclose(model.predict_proba(features), expected, atol=1e-5)
 
 

@@ -23,6 +23,7 @@ def run(flags: argparse.Namespace) -> None:
             "candidates": bool(training.data.candidates),
             "random_state": flags.seed,
             "objective": flags.objective,
+            "duplicates": flags.duplicates,
         }
         storage.save(storage.Saved(training.model, parameters, provenance.kept(training)), folder)
     print(f"Saved the model, with {len(training.model.label_names):,} labels, in {flags.out}.", file=sys.stderr)

@@ -22,6 +22,12 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     data_flags.add_flags(parser)
     parser.add_argument("--method", default="auto", help="one name, such as auto (the default), dcl, rehc or mlp")
     parser.add_argument("--seed", type=int, default=0, help="seeds the choice of validation rows and the training")
+    parser.add_argument(
+        "--duplicates",
+        choices=["grouped", "independent"],
+        default="grouped",
+        help="whether rows that repeat each other are held out together (default: grouped)",
+    )
     add_objective(parser)
     method_flags.add_flags(parser)
 
@@ -50,8 +56,14 @@ def trained(flags: argparse.Namespace, out: Path | None) -> Iterator["Training"]
     method, objective = registry.create(flags.method, settings), Objective.parse(flags.objective)
     data = data_flags.load_data(flags)
     refuse_copies(data)
-    run = fitting.training_run(data, flags.seed)
-    identity = {"data": data.fingerprint(), "method": flags.method, "seed": flags.seed, **registry.settings_of(method)}
+    run = fitting.training_run(data, flags.seed, flags.duplicates)
+    identity = {
+        "data": data.fingerprint(),
+        "method": flags.method,
+        "seed": flags.seed,
+        "duplicates": flags.duplicates,
+        **registry.settings_of(method),
+    }
     work = None if out is None or paths.is_stream(out) else paths.beside(paths.resolved(out), ".unfinished")
     with contextlib.ExitStack() as cleanup, Job(work, identity, flags.checkpoint_seconds) as job:
         job.progress.say(f"Fitting {flags.method} on {len(data):,} rows, on {runtime.describe_devices()}.")

@@ -40,6 +40,7 @@ class Classifier(BaseEstimator):
         settings: The method's settings, such as `{"hidden": 256}`. Searches reach them as `settings__hidden`.
         objective: What the thresholds aim at, on held-out scores: "micro_f1", "macro_f1", or a level for every
             label, such as "recall=0.9" or "precision=0.9". By default the method chooses them.
+        duplicates: Whether rows that repeat each other are held out together, "grouped", or are "independent".
 
     Attributes:
         label_names_: The labels' names, in the order of the scores' columns.
@@ -59,6 +60,7 @@ class Classifier(BaseEstimator):
         views: Any = None,
         settings: Mapping[str, Any] | None = None,
         objective: str | None = None,
+        duplicates: str = "grouped",
     ) -> None:
         self.method = method
         self.candidates = candidates
@@ -66,6 +68,7 @@ class Classifier(BaseEstimator):
         self.views = views
         self.settings = settings
         self.objective = objective
+        self.duplicates = duplicates
 
     def fit(self, X: Any, y: Any = None, groups: Any = None) -> Self:
         """Fit on all rows. Some are held out to choose thresholds and when to stop.
@@ -80,7 +83,7 @@ class Classifier(BaseEstimator):
         data = inputs.training_data(X, original_labels(y), groups, self.views, self.candidates)
         seed = self.random_state
         seed = seed if isinstance(seed, int | np.integer) else check_random_state(seed).randint(2**31 - 1)
-        training = fitting.fit(data, method, fitting.training_run(data, int(seed)), objective)
+        training = fitting.fit(data, method, fitting.training_run(data, int(seed), self.duplicates), objective)
         self._adopt(training.model, training, {})
         if len(columns := getattr(X, "column_names", getattr(X, "columns", ()))):
             self._name_features(list(columns))
@@ -230,7 +233,12 @@ class Classifier(BaseEstimator):
         check_is_fitted(self)
         seed = int(self.random_state) if isinstance(self.random_state, int | np.integer) else None
         candidates = self._training.data.candidates if self._training else self.candidates
-        parameters = {"candidates": bool(candidates), "random_state": seed, "objective": self.objective}
+        parameters = {
+            "candidates": bool(candidates),
+            "random_state": seed,
+            "objective": self.objective,
+            "duplicates": self.duplicates,
+        }
         return storage.Saved(self._model, parameters, provenance.kept(self._training) if self._training else self._kept)
 
     def _checked_training(self) -> fitting.Training:

@@ -43,13 +43,13 @@ class Training:
         return finite(np.asarray(question(self.model.encoded(self.data).views, fitted)))
 
 
-def training_run(data: Dataset, seed: int) -> Run:
+def training_run(data: Dataset, seed: int, duplicates: str = "grouped") -> Run:
     """The run that fits a model on all of `data`. It raises InputError if there is nothing to learn from."""
     if not data.label_names:
         raise InputError("The data has no labels. Name their columns, file or variable with --labels.")
     if seed < 0:
         raise InputError(f"The seed is {seed}; give 0 or more.")
-    return Run(training_split(data, seed), seed)
+    return Run(training_split(data, seed, duplicates), seed)
 
 
 def fit(data: Dataset, method: Method, run: Run, objective: decisions.Objective | None = None) -> Training:

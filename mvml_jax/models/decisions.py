@@ -19,6 +19,7 @@ _FEWEST_GROUPS = 10
 _MARGIN = 1e-6
 # A label with this many positives trusts its own held-out labels and the curve that all labels share equally.
 _BORROWED_POSITIVES = 20
+_FLOOR_SHARE = 0.3
 
 
 @dataclasses.dataclass(frozen=True)
@@ -130,9 +131,20 @@ def thresholds(
 
 
 def _truth(scores: np.ndarray, split: Split, rows: np.ndarray) -> np.ndarray:
-    """The chance that each given label is true. A candidate counts only as far as its held-out score supports it."""
-    doubted = split.candidates & ~split.trusted[rows, None]
-    return split.labels[rows] * np.where(doubted, scores, np.float32(1))
+    """The chance that each given label is true.
+
+    Candidates among the lowest scores show the rate of false ones. Where candidates are no commoner than that, they
+    count for nothing. Only the scores' order is used, as some methods predict candidates and others the truth.
+    """
+    truth = split.labels[rows].astype(np.float32)
+    doubted = split.counted[rows] & ~split.trusted[rows, None]
+    if split.candidates and truth[doubted].any():
+        from sklearn.isotonic import IsotonicRegression
+
+        given = IsotonicRegression().fit_transform(scores[doubted], truth[doubted])
+        false_rate = min(given[given <= np.quantile(given, _FLOOR_SHARE)].mean(), 0.8 * given.mean())
+        truth[doubted] *= np.maximum(given - false_rate, 0) / (1 - false_rate) / np.maximum(given, 1e-6)
+    return truth
 
 
 def _shared_curve(scores: np.ndarray, truth: np.ndarray, weights: np.ndarray) -> np.ndarray:
