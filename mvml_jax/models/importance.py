@@ -20,8 +20,7 @@ Scorer: TypeAlias = Callable[[Sequence[Any], np.ndarray, np.ndarray], np.ndarray
 """`Method.scores` with its state given: the scores for encoded views, their `present` and some rows."""
 
 MOST_ROWS = 4000
-# The edited rows that may be scored in all, with and without a pretrained model to run, and at least for each part.
-_EDITS, _PRETRAINED_EDITS, _FEWEST_EDITS = 40_000, 4_000, 8
+_FEWEST_EDITS = 8
 _MOST_UNSCREENED = 256
 _UNSPACED = "\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
 _WORD = re.compile(rf"[^\s!-/:-@\[-`{{-~\u2000-\u206f\u3000-\u303f{_UNSPACED}]+|\S")
@@ -46,9 +45,12 @@ class _Parts:
     without: Callable[[np.ndarray, np.ndarray], Any] | None = None
 
 
-def measure(data: Dataset, encoding: Encoding, score: Scorer, rows: np.ndarray, top: int = 10) -> dict[str, np.ndarray]:
+def measure(
+    data: Dataset, encoding: Encoding, score: Scorer, rows: np.ndarray, top: int = 10, edits: int = 40_000
+) -> dict[str, np.ndarray]:
     """For each label, the `top` views, columns and words, measured on these rows of data that is not yet encoded.
 
+    About `edits` edited rows are scored in all, or a tenth of that if a pretrained model must encode them.
     Returns the columns `label`, `kind`, `name`, `importance` (the mean change of the score) and `effect`.
     """
     rows = np.random.default_rng(0).permutation(rows)[:MOST_ROWS]
@@ -57,7 +59,7 @@ def measure(data: Dataset, encoding: Encoding, score: Scorer, rows: np.ndarray, 
     scores = score(encoded, present, np.arange(len(rows)))
     groups = [(parts, _screened(parts.values, scores, 2 * top)) for parts in _parts(data, raw, present)]
     pretrained = any(isinstance(view, RawView) and view.kind == "text" and view.encoder != NGRAMS for view in raw)
-    share = (_PRETRAINED_EDITS if pretrained else _EDITS) // max(1, sum(len(chosen) for _, chosen in groups))
+    share = (edits // 10 if pretrained else edits) // max(1, sum(len(chosen) for _, chosen in groups))
 
     def changes(parts: _Parts, own: np.ndarray, part: np.ndarray) -> np.ndarray:
         views, has = [view[own] for view in encoded], present[own]
