@@ -184,17 +184,26 @@ def fold_numbers(split: Split, rows: np.ndarray, seed: int, folds: int = 5) -> I
 
 def out_of_fold_splits(split: Split, seed: int, folds: int = 5) -> list[Split]:
     """Cross-validation inside a split: each training and validation row is a test row once."""
-    generator, divider = np.random.default_rng([seed, split.index, _INNER]), _inner_divider(split)
+    generator = np.random.default_rng([seed, split.index, _INNER])
     rows = np.concatenate([split.train, split.validation])
     count = max(2, min(folds, len(np.unique(split.groups[rows]))))
-    fold, inner = divider.folds(rows, count, generator), []
-    for index in range(count):
-        train, validation = divider.hold_out(np.sort(rows[fold != index]), generator)
-        known = split.known.copy()
-        known[rows[fold == index]] = False
-        parts: dict[str, Any] = {"train": train, "validation": validation, "test": rows[fold == index]}
-        inner.append(dataclasses.replace(split, index=index, labels=split.labels & known, known=known, **parts))
-    return inner
+    fold = _inner_divider(split).folds(rows, count, generator)
+    return [
+        dataclasses.replace(inner_split(split, rows[fold == index], generator, rows), index=index)
+        for index in range(count)
+    ]
+
+
+def inner_split(
+    split: Split, test: np.ndarray, generator: np.random.Generator, rows: np.ndarray | None = None
+) -> Split:
+    """A split of `rows`, by default the learnable ones, that holds out `test`. It sees no other row's labels."""
+    rest = np.setdiff1d(split.learnable if rows is None else rows, test)
+    train, validation = _inner_divider(split).hold_out(rest, generator)
+    known = np.zeros_like(split.known)
+    known[rest] = split.known[rest]
+    labels = split.labels & known
+    return dataclasses.replace(split, train=train, validation=validation, test=test, labels=labels, known=known)
 
 
 def _inner_divider(split: Split) -> Divider:

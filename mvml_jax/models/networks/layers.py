@@ -28,27 +28,32 @@ class Linear(nn.Module):
         return product + self.param("bias", nn.initializers.zeros, (*copies, 1, self.width))
 
 
-class Activation(nn.Module):
-    """Layer norm, GELU and dropout, with its own weights for each index of the axes before (rows, width).
+def dropped(
+    module: nn.Module, values: Float[Array, "*copies rows width"], dropout: ArrayLike | None
+) -> Float[Array, "*copies rows width"]:
+    """Dropout, if the module was given a "dropout" key. Its rate may be traced, and is rounded to 1/256."""
+    if dropout is None or not module.has_rng("dropout"):
+        return values
+    *copies, rows, width = values.shape
+    # Four draws come from each hash. With the rows first, a row's draws do not depend on the padding after it.
+    words = jax.random.bits(module.make_rng("dropout"), (rows, *copies, -(-width // 4)), jnp.uint32)
+    draws = jax.lax.bitcast_convert_type(words, jnp.uint8).reshape(rows, *copies, -1)[..., :width]
+    cut = jnp.minimum(jnp.round(jnp.asarray(dropout) * 256), 255)
+    return jnp.where(jnp.moveaxis(draws, 0, -2) >= cut, values * (256 / (256 - cut)), 0)
 
-    Dropout applies when the module is given a "dropout" key. Its rate may be traced, and is rounded to 1/256.
-    """
+
+class Activation(nn.Module):
+    """Layer norm, GELU and dropout, with its own weights for each index of the axes before (rows, width)."""
 
     @nn.compact
     def __call__(
         self, values: Float[Array, "*copies rows width"], dropout: ArrayLike | None = None
     ) -> Float[Array, "*copies rows width"]:
-        *copies, rows, width = values.shape
+        *copies, _, width = values.shape
         scale = self.param("scale", nn.initializers.ones, (*copies, 1, width))
         bias = self.param("bias", nn.initializers.zeros, (*copies, 1, width))
         values = nn.gelu(jax.nn.standardize(values, variance=values.var(axis=-1, keepdims=True)) * scale + bias)
-        if dropout is None or not self.has_rng("dropout"):
-            return values
-        # Four draws come from each hash. With the rows first, a row's draws do not depend on the padding after it.
-        words = jax.random.bits(self.make_rng("dropout"), (rows, *copies, -(-width // 4)), jnp.uint32)
-        draws = jax.lax.bitcast_convert_type(words, jnp.uint8).reshape(rows, *copies, -1)[..., :width]
-        dropped = jnp.minimum(jnp.round(jnp.asarray(dropout) * 256), 255)
-        return jnp.where(jnp.moveaxis(draws, 0, -2) >= dropped, values * (256 / (256 - dropped)), 0)
+        return dropped(self, values, dropout)
 
 
 class Perceptron(nn.Module):
