@@ -1,6 +1,5 @@
 """The similarity of DCL's shared and private channels as training goes on."""
 
-import functools
 from typing import Any
 
 import jax
@@ -11,8 +10,7 @@ from mvml_jax.data.dataset import Dataset
 from mvml_jax.data.splits import Run, Split
 from mvml_jax.models.common import scaled_inputs
 from mvml_jax.models.networks.dcl import DCL
-from mvml_jax.training import steps
-from mvml_jax.training.feed import Feed
+from mvml_jax.training import loop
 
 SNAPSHOTS = 3
 
@@ -22,22 +20,17 @@ def heat_maps(data: Dataset, split: Split, network: DCL) -> dict[str, Any]:
 
     The snapshots are the optimiser's own weights: there is no averaging and no early stopping.
     """
-    network, run = network.sized(data.views), Run(split)
-    feed = Feed(data.views, run, network.batch_size, network.epochs)
-    constants = network.prepare(data.views, run)
-    generator = run.generator()
-    context = steps.Context(network, constants, generator.integers(2**32, size=2, dtype=np.uint32))
-    state = steps.start(network.init(network.layout(constants), generator))
-    total_steps = network.epochs * feed.shape.chunks * feed.shape.steps
-    advance = jax.jit(functools.partial(steps.advance, total_steps=total_steps))
+    network = network.sized(data.views).replace(patience=0)
+    epochs = {round(network.epochs * at / SNAPSHOTS) for at in range(SNAPSHOTS + 1)}
     of_means, within_rows = {}, {}
-    for epoch in range(network.epochs + 1):
-        if epoch in {round(network.epochs * at / SNAPSHOTS) for at in range(SNAPSHOTS + 1)}:
+
+    def compare(epoch: int, weights: Any, constants: Any) -> None:
+        if epoch in epochs:
             blocks = batches(data.views, split.present, split.train)
-            codes = np.concatenate([_channels(network, state.weights, constants, batch) for _, batch in blocks])
+            codes = np.concatenate([_channels(network, weights, constants, batch) for _, batch in blocks])
             of_means[f"epoch {epoch}"], within_rows[f"epoch {epoch}"] = (x.tolist() for x in similarities(codes))
-        for chunk in feed.epoch(epoch, feed.shape, resident=False) if epoch < network.epochs else ():
-            state, _ = advance(state, context, chunk, None)
+
+    list(loop.train(network, data.views, [Run(split)], compare))
     names = [f"{kind} {view}" for kind in ("shared", "private") for view in data.view_names]
     figures = {"Cosine of the channels' mean features": of_means, "Mean cosine within a row": within_rows}
     return {"heat_maps": {title: {"names": names, "panels": panels} for title, panels in figures.items()}}

@@ -18,7 +18,6 @@ from mvml_jax.data.protocols import Protocol
 from mvml_jax.data.readers import load
 from mvml_jax.data.splits import Split
 from mvml_jax.errors import InputError, unknown_name
-from mvml_jax.jobs import runtime
 from mvml_jax.jobs.job import Job
 from mvml_jax.models import registry
 from mvml_jax.models.base import Method
@@ -223,7 +222,6 @@ class _Session:
         self, measure: Any, about: Caption, folder: Path, data: Dataset, protocol: Protocol, method: Method
     ) -> None:
         identity = description.identity(data.fingerprint(), protocol, self.paper.empty_rows)
-        runtime.configure()
         with Job(folder, identity | registry.settings_of(method)):
             if jax.process_index() == 0:
                 if not (folder / caption.FILE).exists():

@@ -22,6 +22,12 @@ from mvml_jax.errors import unknown_name
 EmptyRows: TypeAlias = Literal["skip", "count"]
 Scalar: TypeAlias = Float[Array, ""]
 
+DEFAULT_METRIC = "average_precision"
+_SKIP_EMPTY_ROWS = ("average_precision", "ranking_loss", "coverage", "one_error")
+WITHIN_ROWS = (*_SKIP_EMPTY_ROWS, "adapted_auc")
+OF_RANKS = (*WITHIN_ROWS, "macro_auc", "mean_average_precision")
+AT_THRESHOLDS = ("micro_f1", "macro_f1")
+NAMES = (*OF_RANKS, *AT_THRESHOLDS, "hamming_loss", "calibration_error")
 LOWER_IS_BETTER = frozenset({"ranking_loss", "coverage", "one_error", "hamming_loss", "calibration_error"})
 
 _row_wise = functools.partial(jax.jit, static_argnames="empty_rows")
@@ -202,6 +208,9 @@ def calibration_error(scores: ArrayLike, labels: ArrayLike, *, where: ArrayLike 
     return jnp.where(jnp.isnan(scores).any(), jnp.nan, jnp.abs(by_bin).sum() / (true | false).sum(dtype=jnp.float32))
 
 
+BY_NAME: dict[str, Any] = {name: globals()[name] for name in NAMES}
+
+
 @_row_wise
 def all_metrics(
     scores: ArrayLike,
@@ -215,11 +224,6 @@ def all_metrics(
 
     `threshold` serves the two F1 scores. The Hamming loss keeps 0.5, its optimum for calibrated scores.
     """
-    row_wise: tuple[Any, ...] = (average_precision, ranking_loss, coverage, one_error)
-    plain: tuple[Any, ...] = (hamming_loss, adapted_auc, macro_auc, mean_average_precision, calibration_error)
-    decided: tuple[Any, ...] = (micro_f1, macro_f1)
-    return (
-        {f.__name__: f(scores, labels, where=where, empty_rows=empty_rows) for f in row_wise}
-        | {f.__name__: f(scores, labels, where=where) for f in plain}
-        | {f.__name__: f(scores, labels, where=where, threshold=threshold) for f in decided}
-    )
+    options: dict[str, Any] = dict.fromkeys(_SKIP_EMPTY_ROWS, {"empty_rows": empty_rows})
+    options |= dict.fromkeys(AT_THRESHOLDS, {"threshold": threshold})
+    return {name: measure(scores, labels, where=where, **options.get(name, {})) for name, measure in BY_NAME.items()}

@@ -146,9 +146,9 @@ def test_a_granted_gpu_that_jax_cannot_see_stops_the_job(monkeypatch):
     monkeypatch.setattr(runtime.jax, "config", type("Config", (), {"values": {"jax_platforms": None}}))
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
     with pytest.raises(InputError, match=r"jax\[cuda"):
-        runtime._refuse_unseen_gpu()
+        runtime.refuse_unseen_gpu()
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    runtime._refuse_unseen_gpu()
+    runtime.refuse_unseen_gpu()
 
 
 def test_help_loads_neither_jax_nor_numpy():

@@ -44,7 +44,7 @@ def write():
     shutil.rmtree(FOLDER / "whole")
 
     def stop(job, method, run, record):
-        job.stopping = record["epoch"] == SAVED_AT
+        job.signals.stopping = record["epoch"] == SAVED_AT
 
     evaluate(FOLDER / "folder", 1, settings)
     with mock.patch.object(Job, "log", stop), pytest.raises(Interrupted):

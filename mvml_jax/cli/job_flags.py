@@ -18,8 +18,8 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 def join(flags: argparse.Namespace) -> None:
     """Join other hosts, only if asked to. Call it before anything else uses JAX."""
     if flags.distributed:
-        from mvml_jax.jobs import runtime
+        from mvml_jax.jobs import hosts
 
-        runtime.join_hosts(flags.coordinator, flags.processes, flags.process)
+        hosts.join(flags.coordinator, flags.processes, flags.process)
     elif (flags.coordinator, flags.processes, flags.process) != (None, None, None):
         raise InputError("--coordinator, --processes and --process need --distributed.")

@@ -1,5 +1,6 @@
 """Orbax checkpoints, one for each run, so that any grouping and any count of devices can resume them."""
 
+import contextlib
 import functools
 import shutil
 import time
@@ -11,16 +12,19 @@ from typing import Any
 import jax
 from flax import serialization
 
+from mvml_jax import paths
 from mvml_jax.jobs.progress import Progress
 
 # The default interval grows until saving takes this share of a job's time at most.
 _LARGEST_SHARE = 0.04
 DEFAULT_SECONDS = 300.0
+_WHOLE = "commit_success.txt"
 
 
 class Checkpoints:
     """`folder/RUN/EPOCH/`, written in the background. An older one goes only when a newer one is whole.
 
+    A file that is written last marks a whole one, as bucket mounts cannot rename a folder in one step.
     With no folder, nothing is saved.
     """
 
@@ -32,16 +36,23 @@ class Checkpoints:
         """What saves the runs of one group."""
         return Saver(self, names)
 
-    def has(self, name: str) -> bool:
-        return bool(self._saved(name))
+    def names(self) -> set[str]:
+        """The runs that have a checkpoint."""
+        return {path.parts[-3] for path in self.folder.glob(f"*/*/{_WHOLE}")} if self.folder else set()
 
-    def restore(self, name: str, like: Any) -> tuple[Any, list[dict[str, float]]]:
-        """The run's newest state, in the structure of `like`, and its learning curve."""
+    def restore(self, name: str, like: Any) -> tuple[Any, list[dict[str, float]]] | None:
+        """The run's newest state that can be read, in the structure of `like`, and its learning curve."""
         import orbax.checkpoint as ocp
 
-        path = self._saved(name)[-1]
-        saved = self._checkpointer.restore(path, ocp.args.StandardRestore(serialization.to_state_dict(like)))
-        return serialization.from_state_dict(like, saved), self._checkpointer.metadata(path).custom_metadata["curve"]
+        wanted = ocp.args.StandardRestore(serialization.to_state_dict(like))
+        for path in reversed(self._saved(name)):
+            try:
+                with paths.plainly_named(path) as plain:
+                    state = serialization.from_state_dict(like, self._checkpointer.restore(plain, wanted))
+                    return state, self._checkpointer.metadata(plain).custom_metadata["curve"]
+            except (ValueError, KeyError, TypeError, FileNotFoundError) as error:
+                Progress.say(f"The checkpoint {path} cannot be read, so its epochs are repeated: {str(error)[:200]}")
+        return None
 
     def discard(self, name: str) -> None:
         """Remove a finished run's checkpoints."""
@@ -51,9 +62,9 @@ class Checkpoints:
             shutil.rmtree(self.folder / name, ignore_errors=True)
 
     def _saved(self, name: str) -> list[Path]:
-        """Whole checkpoints, oldest first. Orbax writes under another name, and renames when it is done."""
-        paths = [] if self.folder is None else (self.folder / name).glob("*")
-        return sorted((path for path in paths if path.name.isdigit()), key=lambda path: int(path.name))
+        """Whole checkpoints, oldest first."""
+        whole = [] if self.folder is None else [mark.parent for mark in (self.folder / name).glob(f"*/{_WHOLE}")]
+        return sorted((path for path in whole if path.name.isdigit()), key=lambda path: int(path.name))
 
     def write(self, names: Sequence[str], states: Sequence[Any], curves: Sequence[list[dict[str, float]]]) -> None:
         """Save each named run's state, which is on the host, and its learning curve."""
@@ -62,15 +73,18 @@ class Checkpoints:
         assert self.folder is not None
         for name, state, curve in zip(names, states, curves, strict=True):
             path = self.folder / name / str(len(curve))
-            if path.exists() or not curve:
+            if (path / _WHOLE).exists() or not curve:
                 continue
-            arrays = ocp.args.StandardSave(serialization.to_state_dict(state))
+            arrays, stale = ocp.args.StandardSave(serialization.to_state_dict(state)), [path]
             try:
+                _remove(path)
                 path.parent.mkdir(parents=True, exist_ok=True)
-                self._checkpointer.save(path, arrays, custom_metadata={"curve": curve})
+                with paths.plainly_named(path.parent) as plain:
+                    self._checkpointer.save(plain / path.name, arrays, custom_metadata={"curve": curve})
+                stale = [other for other in path.parent.iterdir() if other != path]
             except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError.
                 Progress.say(f"Could not save a checkpoint, so the last good one stands: {str(error)[:200]}")
-            for other in set(path.parent.glob("*")) - set(self._saved(name)[-1:]):
+            for other in stale:
                 _remove(other)
 
     @functools.cached_property
@@ -81,7 +95,8 @@ class Checkpoints:
         me = jax.process_index()
         alone = ocp.options.MultiprocessingOptions(me, active_processes={me}, barrier_sync_key_prefix=f"host{me}")
         handler = ocp.StandardCheckpointHandler(multiprocessing_options=alone)
-        return ocp.Checkpointer(handler, multiprocessing_options=alone)
+        in_place = ocp.path.atomicity.CommitFileTemporaryPath
+        return ocp.Checkpointer(handler, multiprocessing_options=alone, temporary_path_class=in_place)
 
 
 class Saver:
@@ -117,8 +132,7 @@ class Saver:
 
 
 def _remove(path: Path) -> None:
-    """Rename first, so that a kill cannot leave half a checkpoint under a valid name."""
-    if path.name.isdigit():
-        shutil.rmtree(path.with_suffix(".old"), ignore_errors=True)
-        path = path.rename(path.with_suffix(".old"))
+    """The mark goes first, so that a kill cannot leave half a checkpoint that passes for whole."""
+    with contextlib.suppress(OSError):
+        (path / _WHOLE).unlink()
     shutil.rmtree(path, ignore_errors=True)

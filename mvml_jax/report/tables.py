@@ -89,7 +89,7 @@ class Table:
             columns.append((name, values))
             if any(number.std is not None for number in numbers):
                 columns.append((f"{name} std", np.array([number.std for number in numbers], float)))
-        outputs.write_csv(stem.with_suffix(".csv"), columns)
+        outputs.write_table(stem.with_suffix(".csv"), columns)
 
     def _lines(self, escape: Callable[[str], str], bold: str) -> list[list[str]]:
         return [

@@ -74,7 +74,6 @@ def evaluate(
 
         data = load(data, parts=rules.kind.partition("column:")[2] or None)
     splits, reference, about = rules.splits(data), scoring.Reference.of(data), description.about_data(data)
-    runtime.configure()
     config = description.about_protocol(data, rules, splits) | {"seeds": seeds, "shard": shard, "flags": list(flags)}
     everything = [(entry, entry.run(split, seed)) for entry in table for split in splits for seed in range(seeds)]
     wanted = everything[share::shares]
@@ -128,7 +127,7 @@ def _train(
     by_shape: dict[Any, dict[Run, Entry]] = collections.defaultdict(dict)
     for entry, run in runs:
         sizes = repr({name: value for name, value in entry.settings.items() if name not in run.setting})
-        by_shape[entry.name, type(entry.method), sizes][run] = entry
+        by_shape[entry.name, type(entry.method), sizes][dataclasses.replace(run, job=job)] = entry
     job.progress.begin(len(runs))
     clock, said = time.monotonic(), set()
     for entry_of in by_shape.values():
@@ -149,7 +148,7 @@ def _train(
                 said.add(entry.key)
                 for note in record.notes:
                     job.progress.say(f"{name}, split {split.index}: {note}")
-            job.progress.finish_one()
+            job.progress.finish(fitted.run)
     job.progress.close()
 
 

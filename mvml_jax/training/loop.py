@@ -16,7 +16,7 @@ from mvml_jax.data.views import Views
 from mvml_jax.jobs.job import Job
 from mvml_jax.training import placement
 from mvml_jax.training.feed import Feed, Shape
-from mvml_jax.training.group import Group, Setup, Trained
+from mvml_jax.training.group import Group, Setup, Trained, Watcher
 from mvml_jax.training.placement import Placement
 from mvml_jax.training.programs import Programs, compiled_for
 from mvml_jax.training.steps import Context, Trainable
@@ -26,23 +26,26 @@ _WEIGHTS, _KEY = 20, 21
 _COPIES_OF_WEIGHTS = 8
 
 
-def train(network: Trainable, views: Views, runs: Sequence[Run]) -> Iterator[Trained]:
-    """Train the runs, as many at once as the devices hold, and yield them as their groups finish."""
+def train(network: Trainable, views: Views, runs: Sequence[Run], watcher: Watcher | None = None) -> Iterator[Trained]:
+    """Train the runs, as many at once as the devices hold, and yield them as their groups finish.
+
+    The runs of one call share a job, if they have one.
+    """
     feeds = [Feed(views, run, network.batch_size, network.epochs) for run in runs]
     # Alone on a device, a run keeps its own sizes, so that its numbers never depend on the other runs.
     alone = placement.most_runs_on_a_device() == 1
     by_shape = collections.defaultdict(list)
     for feed in feeds:
-        by_shape[feed.shape if alone else feed.shape.schedule].append(feed)
-    job, closed = Job.current(), threading.Event()
+        by_shape[feed.run.metric, feed.shape if alone else feed.shape.schedule].append(feed)
+    job, closed = next((run.job for run in runs if run.job), Job()), threading.Event()
 
     def halted() -> bool:
-        return job.stopping or closed.is_set()
+        return job.signals.stopping or closed.is_set()
 
     def start(family: Family, at: int) -> list[Trained]:
-        return family.group(at).train(halted)
+        return family.group(at, watcher).train(halted)
 
-    with ThreadPoolExecutor() as helpers, job.deferring_signals():
+    with ThreadPoolExecutor() as helpers, ThreadPoolExecutor(placement.cores()) as lanes, job.signals.deferred():
         families = (Family(network, views, own, helpers, job) for own in by_shape.values())
         waiting = ((family, at) for family in families for at in range(0, len(family.feeds), family.place.width))
         running: set[Future[list[Trained]]] = set()
@@ -51,11 +54,10 @@ def train(network: Trainable, views: Views, runs: Sequence[Run]) -> Iterator[Tra
         try:
             while True:
                 while len(running) < room and not halted() and (upcoming := next(waiting, None)):
-                    running.add(job.lanes.submit(start, *upcoming))
+                    running.add(lanes.submit(start, *upcoming))
                     room = upcoming[0].groups_at_once
                 while finished:
                     trained = finished.pop(0)
-                    job.progress.partly(trained.name, 0)
                     yield trained
                     job.checkpoints.discard(trained.name)
                 if not running:
@@ -94,7 +96,7 @@ class Family:
             self.place = Placement.for_runs(len(feeds), room)
             self.programs = self._compile()
 
-    def group(self, at: int) -> Group:
+    def group(self, at: int, watcher: Watcher | None) -> Group:
         """The group that starts at run `at`, on the devices."""
         feeds = self.feeds[at : at + self.place.width]
         if at == 0:
@@ -102,7 +104,7 @@ class Family:
         else:
             begun = self._begin(feeds)
         contexts = [self._context(feed.run, own.result()) for feed, (own, _) in zip(feeds, begun, strict=True)]
-        setup = Setup(self.network, self.shape, self.place, self.programs, self.features, self.job)
+        setup = Setup(self.network, self.shape, self.place, self.programs, self.features, self.job, watcher)
         return Group(setup, feeds, contexts, [weights.result() for _, weights in begun])
 
     def _begin(self, feeds: list[Feed]) -> list[tuple[Future[Any], Future[Any]]]:
@@ -122,7 +124,7 @@ class Family:
 
     def _context(self, run: Run, constants: Any) -> Context:
         network = jax.tree.map(lambda value: np.asarray(value, np.float32), self.network.replace(**run.setting))
-        return Context(network, constants, run.generator(_KEY).integers(2**32, size=2, dtype=np.uint32))
+        return Context(network, constants, run.generator(_KEY).integers(2**32, size=2, dtype=np.uint32), run.metric)
 
     def _as_before(self, place: Placement) -> Placement:
         """The sizes with which this job first ran these runs here, so that what is left gets the same numbers."""

@@ -2,11 +2,11 @@
 
 import dataclasses
 import math
+import os
 from collections.abc import Callable
 from typing import Any
 
 import jax
-import joblib
 import numpy as np
 import psutil
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
@@ -17,6 +17,11 @@ from mvml_jax.jobs import runtime
 # A device is saturated well before this, and a larger group only waits longer for its slowest run.
 _MOST_RUNS_ON_A_DEVICE = 32
 _RESIDENT_SHARE = 0.25
+
+
+def cores() -> int:
+    """The processors that this process may use, which a scheduler narrows."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def device_memory() -> int:
@@ -63,7 +68,7 @@ class Placement:
         """On CPU a step is too small to keep several cores busy, so each core takes a group, memory allowing."""
         if jax.default_backend() != "cpu":
             return 1
-        return max(1, min(joblib.cpu_count() // self.devices, room // self.each))
+        return max(1, min(cores() // self.devices, room // self.each))
 
     def sharding(self, *axes: str) -> NamedSharding:
         return NamedSharding(Mesh(np.array(jax.local_devices()[: self.devices]), ("runs",)), PartitionSpec(*axes))

@@ -17,7 +17,7 @@ class Programs:
 
     def __init__(self, place: Placement, shapes: Any, features: Any, total_steps: int) -> None:
         weights, context, chunk, validation = shapes
-        state = place.abstract(jax.eval_shape(steps.start, weights))
+        state = place.abstract(jax.eval_shape(steps.start, weights, context))
         weights, context, chunk, validation = place.abstract(shapes)
         if features is not None:
             features = tuple(jax.ShapeDtypeStruct(shape, jnp.float32, sharding=place.sharding()) for shape in features)
@@ -28,7 +28,7 @@ class Programs:
         for name, program, arguments in [
             ("advance", place.program(advance, own=3, shared=1), (state, context, chunk, features)),
             ("review", place.program(steps.review, own=3, shared=1), (state, context, validation, features)),
-            ("start", place.program(steps.start, own=1, shared=0), (weights,)),
+            ("start", place.program(steps.start, own=2, shared=0), (weights, context)),
         ]:
             self.traced[name] = program.trace(*arguments)
             self.compiled[name] = pool.submit(self.traced[name].lower().compile)

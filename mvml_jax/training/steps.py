@@ -1,6 +1,7 @@
 """The compiled parts of the loop, written for one run: start, a chunk of steps, and the review of an epoch."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import Any, Protocol
 
@@ -18,8 +19,9 @@ from mvml_jax.training.feed import Block
 from mvml_jax.training.inputs import Inputs, Targets
 
 _WARM_UP_SHARE = 0.05
-# The validation loss settles what average precision cannot, as with one label.
+# The validation loss settles what the metric cannot, as average precision with one label.
 _LOSS_WEIGHT = 0.01
+_THRESHOLDS = np.linspace(0.05, 0.95, 19, dtype=np.float32)
 
 
 class Trainable(Protocol):
@@ -34,10 +36,10 @@ class Trainable(Protocol):
     @property
     def peak_rate(self) -> Array: ...
     @property
-    def weight_decay(self) -> float: ...
-    @property
     def averaging(self) -> float: ...
     def replace(self, **settings: Any) -> Any: ...
+    def optimiser(self, learning_rate: Array) -> optax.GradientTransformation: ...
+    def refresh(self, weights: Any, constants: Any, epoch: Array) -> Any: ...
     def prepare(self, views: Views, run: Run) -> dict[str, Any]: ...
     def layout(self, constants: Any) -> Any: ...
     def init(self, layout: Any, generator: np.random.Generator) -> Any: ...
@@ -49,11 +51,12 @@ class Trainable(Protocol):
 
 @struct.dataclass
 class Context:
-    """What stays fixed during a run: the network with its setting, its constants, and its key's data."""
+    """What stays fixed during a run: the network with its setting, its constants, its key's data and its metric."""
 
     network: Any
     constants: Any
     key: Any
+    metric: str = struct.field(pytree_node=False)
 
 
 @struct.dataclass
@@ -77,18 +80,19 @@ def scalers(constants: Any) -> list[Any]:
     return [constants["scalers"][str(index)] for index in range(len(constants["scalers"]))]
 
 
-def start(weights: Any) -> State:
+def start(weights: Any, context: Context) -> State:
     """The state before the first step."""
     zero, no = jnp.zeros((), jnp.int32), jnp.zeros((), bool)
-    optimiser = optax.scale_by_adam().init(weights)
+    optimiser = context.network.optimiser(context.network.peak_rate).init(weights)
     return State(weights, optimiser, weights, weights, zero, zero, zero, jnp.float32(-jnp.inf), no, no)
 
 
 def advance(
     state: State, context: Context, chunk: Block, resident: Sequence[Array] | None, *, total_steps: int
 ) -> tuple[State, dict[str, Array]]:
-    """One step of AdamW for each batch of the chunk. Returns the mean of the loss and of each of its parts."""
+    """One step of the optimiser for each batch of the chunk. Returns the mean of the loss and of each of its parts."""
     network = context.network
+    constants = network.refresh(state.weights, context.constants, state.epoch)
     steps = state.step + jnp.arange(len(chunk.codes))
     warm_up = max(1, int(_WARM_UP_SHARE * total_steps))
     rates = network.peak_rate * optax.warmup_cosine_decay_schedule(0, 1, warm_up, total_steps + 2)(steps + 1)
@@ -98,10 +102,9 @@ def advance(
         (weights, optimiser), (block, rate, key) = carry, given
         inputs, targets = block.opened(resident, scalers(context.constants))
         with_gradient = jax.value_and_grad(network.loss, has_aux=True)
-        (loss, parts), gradient = with_gradient(weights, context.constants, inputs, targets, key)
-        direction, optimiser = optax.scale_by_adam().update(gradient, optimiser)
-        weights = jax.tree.map(lambda w, d: w - rate * (d + network.weight_decay * w), weights, direction)
-        return (weights, optimiser), {"loss": loss, **parts}
+        (loss, parts), gradient = with_gradient(weights, constants, inputs, targets, key)
+        updates, optimiser = network.optimiser(rate).update(gradient, optimiser, weights)
+        return (optax.apply_updates(weights, updates), optimiser), {"loss": loss, **parts}
 
     (weights, optimiser), parts = jax.lax.scan(step, (state.weights, state.optimiser), (chunk, rates, keys))
     parts = jax.tree.map(jnp.mean, parts)
@@ -121,10 +124,10 @@ def review(
     average = optax.incremental_update(state.weights, state.average, 1 - decay)
     inputs, targets = validation.opened(resident, scalers(context.constants))
     logits = network.logits(average, context.constants, inputs)
-    precision = metrics.average_precision(logits, targets.labels, where=targets.known)
+    figure = _validation_figure(context.metric, logits, targets)
     loss = losses.cross_entropy(logits, targets.labels, where=targets.known, batch_rows=inputs.count)
     # With no validation row every score is 0, so the last epoch is kept.
-    score = jnp.nan_to_num(precision) - _LOSS_WEIGHT * loss
+    score = jnp.nan_to_num(-figure if context.metric in metrics.LOWER_IS_BETTER else figure) - _LOSS_WEIGHT * loss
 
     active = ~state.stopped
     failed = state.failed | (active & ~jnp.isfinite(logits).all())
@@ -142,4 +145,13 @@ def review(
         stopped=state.stopped | failed | stale | (epoch >= network.epochs),
         failed=failed,
     )
-    return state, {"validation_average_precision": precision, "validation_loss": loss}
+    return state, {f"validation_{context.metric}": figure, "validation_loss": loss}
+
+
+def _validation_figure(metric: str, logits: Array, targets: Targets) -> Array:
+    """F1 is taken at its best threshold, since the threshold is also chosen on these rows, after training."""
+    scores = logits if metric in metrics.OF_RANKS else jax.nn.sigmoid(logits)
+    measure = functools.partial(metrics.BY_NAME[metric], scores, targets.labels, where=targets.known)
+    if metric in metrics.AT_THRESHOLDS:
+        return jnp.nanmax(jax.lax.map(lambda threshold: measure(threshold=threshold), _THRESHOLDS))
+    return measure()

@@ -1,0 +1,45 @@
+"""The name of a run's checkpoints, from all that can tell it from another run of the same job."""
+
+import dataclasses
+import hashlib
+import itertools
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from mvml_jax.metrics import DEFAULT_METRIC
+from mvml_jax.training.feed import Feed
+
+_FIRST_FORMAT = re.compile("[0-9a-f]{20}")
+_MOST_NEW_SETTINGS = 3
+
+
+def name_of(network: Any, feed: Feed, saved: set[str]) -> str:
+    """The run's name, or the one among `saved` that a folder of format 1 gave it.
+
+    Only settings that differ from their defaults enter, so a new setting renames no run.
+    """
+    run, split = feed.run, feed.split
+    settings = dict(sorted(vars(network.replace(**run.setting)).items()))
+    usual = [field.name for field in dataclasses.fields(network) if settings[field.name] == field.default]
+    rows = split.train.astype(np.int64).tobytes() + b"".join(
+        np.packbits(mask).tobytes() for mask in (split.present, split.labels, split.known)
+    )
+
+    def digest(left_out: Any, more: bytes = b"") -> str:
+        kept = [(name, value) for name, value in settings.items() if name not in left_out]
+        about = (type(network).__name__, kept, run.seed, split.index, [view.shape for view in feed.views])
+        return hashlib.sha256(repr(about).encode() + rows + more).hexdigest()[:20]
+
+    if network.revision == 1 and run.metric == DEFAULT_METRIC and any(map(_FIRST_FORMAT.fullmatch, saved)):
+        for name in filter(saved.__contains__, map(digest, _possibly_new(usual))):
+            return name
+    return f"r{network.revision}-{digest(usual, run.metric.encode())}"
+
+
+def _possibly_new(usual: list[str]) -> Iterator[tuple[str, ...]]:
+    """Format 1 hashed every setting, and did not record which there were. Any at its default may be newer."""
+    for count in range(_MOST_NEW_SETTINGS + 1):
+        yield from itertools.combinations(usual, count)
