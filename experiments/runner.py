@@ -11,6 +11,7 @@ from typing import Any
 
 import jax
 
+from mvml_jax import paths
 from mvml_jax.cli import job_flags, method_flags
 from mvml_jax.cli.main import guarded, new_parser
 from mvml_jax.data.dataset import Dataset
@@ -21,8 +22,8 @@ from mvml_jax.errors import InputError, unknown_name
 from mvml_jax.jobs.job import Job
 from mvml_jax.models import registry
 from mvml_jax.models.base import Method
-from mvml_jax.study import caption, description, plan
-from mvml_jax.study.caption import Caption
+from mvml_jax.study import columns, study_file, description, plan
+from mvml_jax.study.study_file import StudyFile
 from mvml_jax.study.evaluate import evaluate
 
 QUICK_FOLDS = 2
@@ -50,8 +51,8 @@ class Study:
         protocols: The options of `Protocol` for each case, under a word for the case's folder.
         variants: The table's rows. Rows without a name are settings of one method, and form a sweep.
         open: Whether `--method` may add methods.
-        published: For each data set, the `published` fields of its Caption.
-        measure: For a study that is not a table: gives fields of the Caption, from the data, the first split
+        published: For each data set, the `published` fields of its StudyFile.
+        measure: For a study that is not a table: gives fields of the StudyFile, from the data, the first split
             and the first variant.
     """
 
@@ -109,9 +110,9 @@ class _Session:
         self.folds = QUICK_FOLDS if flags.quick and flags.folds is None else flags.folds
         self.given = method_flags.settings(flags)
         self.settings = (QUICK_SETTINGS if flags.quick else {}) | self.given
-        if not Path(flags.data_dir).is_dir():
+        if not paths.local(flags.data_dir).is_dir():
             raise InputError(f"{flags.data_dir} is not a folder. Give the one that holds the data sets.")
-        found = [path for suffix in _SUFFIXES for path in sorted(Path(flags.data_dir).rglob(f"*{suffix}"))]
+        found = [path for suffix in _SUFFIXES for path in sorted(paths.local(flags.data_dir).rglob(f"*{suffix}"))]
         self.by_stem = {path.stem.lower(): path for path in reversed(found)}
         self.load = functools.lru_cache(maxsize=1)(load)
 
@@ -122,15 +123,15 @@ class _Session:
             raise InputError(f"No study of {', '.join(self.names)} has a method of --method. Drop that flag.")
         plan.entries([_method(row.method) for rows in variants.values() for row in rows], self.given, {})
         cases = self._cases([name for name in self.names if variants[name]])
-        paths = {data_set: self._find(self.paper.files[data_set]) for _, data_set, _, _ in cases}
-        for data_set in (data_set for data_set, path in paths.items() if not path):
+        sources = {data_set: self._find(self.paper.files[data_set]) for _, data_set, _, _ in cases}
+        for data_set in (data_set for data_set, path in sources.items() if not path):
             wanted = " or ".join(f"{stem}.mat" for stem in self.paper.files[data_set])
             print(f"Lacking {data_set}: {self.flags.data_dir} has no {wanted}.", file=sys.stderr)
-        if not any(paths.values()):
+        if not any(sources.values()):
             raise InputError("There is nothing to run. Check --data_dir and --data_sets.")
         finished = []
         for name, data_set, case, options in cases:
-            if not (path := paths[data_set]):
+            if not (path := sources[data_set]):
                 continue
             print(f"\n{name}/{case}: {path}", flush=True)
             if not self.flags.list:
@@ -177,20 +178,20 @@ class _Session:
     ) -> bool:
         """Run one case, and say whether every row of its table has a finished run."""
         flags, study, data = self.flags, self.paper.studies[name], self.load(path)
-        folder, methods = Path(flags.out, name, case), [self._create(variant) for variant in variants]
+        folder, methods = paths.local(flags.out) / name / case, [self._create(variant) for variant in variants]
         if options.get("missing_views", 0) > 1 - 1 / len(data.views):
             print(f"Skipped: {len(data.views)} view(s) cannot lose that share and leave each row one.", flush=True)
             return True
         # A sweep of rates draws all its splits, so that its cases share their rows.
         options = self._with_fold_file(path, options) if len(study.protocols) == 1 else options
-        options = {**options, "folds": self.folds}
+        options = {"duplicates": "independent", **options, "folds": self.folds}
         changes = self.settings | ({"folds": self.folds} if self.folds else {})
         notes = [note for stem, note in self.paper.caveats.items() if stem == path.stem.lower()]
         if changes:
             listed = ", ".join(f"{key}={value}" for key, value in changes.items())
             notes.append(f"Not the full study: it ran with {listed}.")
         order = list(self.paper.studies).index(name)
-        about = Caption(study.title, study.claim, case, notes, order, **study.published.get(data_set, {}))
+        about = StudyFile(study.title, study.claim, case, notes, order, **study.published.get(data_set, {}))
         if study.measure:
             if plan.parse_shard(flags.shard)[0] == 0:
                 self._measure(study.measure, about, folder, data, Protocol.of(options), methods[0])
@@ -201,6 +202,7 @@ class _Session:
             dict(zip(names, methods, strict=True)) if len(set(names)) == len(names) else methods,
             out=folder,
             seeds=flags.seeds,
+            metric=columns.PAPERS,
             shard=flags.shard,
             empty_rows=self.paper.empty_rows,
             checkpoint_seconds=flags.checkpoint_seconds,
@@ -219,14 +221,15 @@ class _Session:
         return {"fold_file": found} if found else dict(options)
 
     def _measure(
-        self, measure: Any, about: Caption, folder: Path, data: Dataset, protocol: Protocol, method: Method
+        self, measure: Any, about: StudyFile, folder: Path, data: Dataset, protocol: Protocol, method: Method
     ) -> None:
         identity = description.identity(data.fingerprint(), protocol, self.paper.empty_rows)
-        with Job(folder, identity | registry.settings_of(method)):
+        usual = registry.settings_of(type(method)())
+        with Job(folder, identity | registry.settings_of(method), defaults=description.EARLIER | usual):
             if jax.process_index() == 0:
-                if not (folder / caption.FILE).exists():
+                if not (folder / study_file.FILE).exists():
                     dataclasses.replace(about, **measure(data, protocol.splits(data)[0], method)).save(folder)
-                print(f"The figures are in {folder / caption.FILE}.", flush=True)
+                print(f"The figures are in {folder / study_file.FILE}.", flush=True)
 
 
 @functools.cache

@@ -16,7 +16,7 @@ from mvml_jax import Dataset, Fitted, Method
 from mvml_jax.cli.main import main
 from mvml_jax.data.demo import demo
 from mvml_jax.report import cases, comparisons, figures, scores, significance, trends
-from mvml_jax.report.tables import Number, Table
+from mvml_jax.report.typesetting import Number, ReportTable
 from mvml_jax.study import records
 
 ODD = "=1+<script>$x_{</script>|[a]&"
@@ -85,7 +85,7 @@ def test_the_page_is_self_contained_and_names_stay_text(study):
 
 
 def test_latex_and_markdown_escape_names_and_mark_the_best():
-    one = Table("T", [("name", ["[a_b]\n100% \\ <i>|"]), ("score", [Number(0.5, 0.25, best=True)])])
+    one = ReportTable("T", [("name", ["[a_b]\n100% \\ <i>|"]), ("score", [Number(0.5, 0.25, best=True)])])
     escaped = r"{[}a\_b{]} 100\% \textbackslash{} \textless{}i\textgreater{}\textbar{}"
     assert rf"{escaped} & \textbf{{0.500 $\pm$ 0.250}} \\" in one.latex()
     assert r"| \[a\_b\] 100% \\ \<i\>\| | **0.500 ± 0.250** |" in one.markdown()

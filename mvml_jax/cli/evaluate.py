@@ -5,6 +5,7 @@ Started again with the same flags, it continues where it stopped. With more meth
 
 import argparse
 
+from mvml_jax import paths
 from mvml_jax.cli import data_flags, job_flags, method_flags, protocol_flags
 
 ALL_FAILED = 1
@@ -22,6 +23,11 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         "--sweep", action="append", default=[], metavar="NAME=A,B,C", help="values to try; sweeps are crossed"
     )
     parser.add_argument(
+        "--metric",
+        metavar="A,B",
+        help="the columns, such as macro_auc,mean_average_precision; the first selects settings and epochs",
+    )
+    parser.add_argument(
         "--empty_rows", choices=["skip", "count"], default="skip", help="what metrics do with rows that have no label"
     )
     protocol_flags.add_flags(parser)
@@ -31,6 +37,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 def run(flags: argparse.Namespace) -> int:
     settings = method_flags.settings(flags)
     sweep = {name: values.split(",") for name, values in method_flags.pairs(flags.sweep, "sweep").items()}
+    out = flags.out and paths.output_folder(flags.out, data_flags.inputs(flags))
     job_flags.join(flags)
     data = data_flags.load_data(flags)
 
@@ -41,10 +48,11 @@ def run(flags: argparse.Namespace) -> int:
     results = evaluate(
         data,
         [method_flags.method(name.strip()) for name in flags.method.split(",")],
-        out=flags.out,
+        out=out,
         seeds=flags.seeds,
         settings=settings,
         sweep=sweep,
+        metric=flags.metric,
         shard=flags.shard,
         empty_rows=flags.empty_rows,
         checkpoint_seconds=flags.checkpoint_seconds,

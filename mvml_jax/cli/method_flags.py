@@ -5,6 +5,7 @@ import importlib
 import runpy
 from typing import Any
 
+from mvml_jax import paths
 from mvml_jax.errors import InputError, unknown_name
 
 
@@ -38,7 +39,7 @@ def method(name: str) -> Any:
     if not colon:
         return name
     try:
-        names = runpy.run_path(source) if source.endswith(".py") else vars(importlib.import_module(source))
+        names = runpy.run_path(str(paths.local(source))) if source.endswith(".py") else vars(importlib.import_module(source))
     except ModuleNotFoundError as error:
         raise InputError(f"--method={name}: {error}. Write FILE.py:CLASS, or install the module.") from error
     if attribute not in names:

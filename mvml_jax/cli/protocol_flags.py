@@ -11,12 +11,13 @@ _FLAGS: dict[str, tuple[type, str, str]] = {
     "missing_views": (float, "SHARE", "hide this share of each view"),
     "missing_labels": (float, "SHARE", "hide this share of the training labels"),
     "noise": (float, "PERCENT", "add false candidates, in percent of each row's labels"),
+    "duplicates": (str, "RULE", "grouped (the default) keeps repeated rows together; independent splits as the field does"),
     "split_seed": (int, "N", "the seed of the splits and the damage (default: 0)"),
 }
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
-    """Add one flag for each field of `Protocol`."""
+    """Add the flags for the fields of `Protocol`."""
     group = parser.add_argument_group("protocol")
     for name, (kind, metavar, text) in _FLAGS.items():
         group.add_argument(f"--{name}", type=kind, metavar=metavar, help=text)

@@ -4,17 +4,18 @@ import collections
 import dataclasses
 import functools
 import statistics
+import zipfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from mvml_jax.errors import InputError
-from mvml_jax.study import caption, folder, records, results
-from mvml_jax.study.caption import Caption
+from mvml_jax.study import description, folder, records, results, study_file
+from mvml_jax.study.keys import Keys, Recipe, named_apart
+from mvml_jax.study.study_file import StudyFile
 from mvml_jax.study.records import Record, TestRows
 from mvml_jax.study.results import Summary
 
-_PROTOCOL = ("split", "train_fraction", "fold_file", "missing_views", "missing_labels", "noise", "split_seed")
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -27,6 +28,11 @@ class Row:
     @property
     def finished(self) -> list[Record]:
         return [run for run in self.runs if not run.failure]
+
+    @property
+    def merit(self) -> float:
+        """The mean validation score, such that more is better."""
+        return statistics.fmean(run.merit for run in self.runs)
 
     def summary(self, metric: str) -> Summary:
         """A test metric, or "validation", over the finished runs."""
@@ -46,20 +52,21 @@ class Case:
     """One data set under one protocol. Its runs may be paired. A study that trains no table has no header."""
 
     name: str
-    caption: Caption
+    study: StudyFile
     header: dict[str, Any]
     folders: list[Path]
     runs: dict[str, Record] = dataclasses.field(default_factory=dict)
     notes: list[str] = dataclasses.field(default_factory=list)
+    files: dict[str, Path] = dataclasses.field(default_factory=dict)
 
     @functools.cached_property
     def settings(self) -> dict[str, list[Row]]:
         """For each method, a row for each of its settings, named by the settings in which they differ."""
         rows = {}
-        for own in results.grouped(list(self.runs.values()), "method"):
+        for own in results.grouped(named_apart(list(self.runs.values())), "method"):
             method, swept = own[0].method, varying(own)
             rows[method] = [
-                Row(results.label(method, {name: runs[0].settings.get(name) for name in swept}), runs)
+                Row(results.label(method, {name: runs[0].settings[name] for name in swept if name in runs[0].settings}), runs)
                 for runs in results.grouped(own, "entry")
             ]
         return rows
@@ -79,18 +86,13 @@ class Case:
 
     def test_rows(self, run: Record) -> TestRows | None:
         """A run's scores, if one of the folders still has them."""
-        for source in self.folders:
-            try:
-                return records.load_test_rows(source, run)
-            except (FileNotFoundError, KeyError):
-                continue
-        return None
+        return records.load_test_rows(self.files[run.name]) if run.name in self.files else None
 
 
 def varying(runs: Sequence[Record]) -> list[str]:
     """The settings that differ between the runs."""
-    names = dict.fromkeys(name for run in runs for name in run.settings)
-    return [name for name in names if any(run.settings.get(name) != runs[0].settings.get(name) for run in runs)]
+    values = {name: value for run in runs for name, value in run.settings.items()}
+    return [name for name, value in values.items() if any(run.settings.get(name, value) != value for run in runs)]
 
 
 def collect(paths: Sequence[Path]) -> tuple[list[list[Case]], list[Path]]:
@@ -98,17 +100,17 @@ def collect(paths: Sequence[Path]) -> tuple[list[list[Case]], list[Path]]:
     sections: dict[str, list[Case]] = {}
     unfinished = []
     for source in dict.fromkeys(found for path in paths for found in _folders(path)):
-        about = Caption.load(source)
+        about = StudyFile.load(source)
         if (source / folder.FILE).exists():
             _add(sections.setdefault(about.title, []), source, about)
-        elif (source / caption.FILE).exists():
+        elif (source / study_file.FILE).exists():
             sections.setdefault(about.title, []).append(Case(about.case or source.name, about, {}, [source]))
         else:
             unfinished.append(source)
     if not sections:
         raise InputError(f"{unfinished[0]} has no results.json yet. Run its command again, to finish it.")
     # The titles' prefixes keep each paper's studies together.
-    ordered = sorted(sections.values(), key=lambda own: (own[0].caption.title.partition(":")[0], own[0].caption.order))
+    ordered = sorted(sections.values(), key=lambda own: (own[0].study.title.partition(":")[0], own[0].study.order))
     for cases in ordered:
         _tell_apart(cases)
     return ordered, unfinished
@@ -116,20 +118,30 @@ def collect(paths: Sequence[Path]) -> tuple[list[list[Case]], list[Path]]:
 
 def _folders(path: Path) -> list[Path]:
     path = path.parent if path.name == folder.FILE and path.is_file() else path
-    found = {file.parent.resolve() for name in (folder.FILE, caption.FILE, "job.json") for file in path.rglob(name)}
+    found = {file.parent.resolve() for name in (folder.FILE, study_file.FILE, "job.json") for file in path.rglob(name)}
     if not found:
         raise InputError(f"There are no results in {path}. Give a folder that evaluate or score wrote, or one above.")
     return sorted(found)
 
 
-def _add(cases: list[Case], source: Path, about: Caption) -> None:
+def _add(cases: list[Case], source: Path, about: StudyFile) -> None:
     header, runs = folder.read(source)
     case = next((case for case in cases if case.header and _belongs(case, source, header, runs)), None)
     if case is None:
         cases.append(case := Case(about.case or header["data"]["name"], about, header, []))
     case.folders.append(source)
     case.notes += [note for note in about.notes if note not in case.notes]
-    differing = {run.method for run in runs if case.runs.setdefault(run.name, run).metrics != run.metrics}
+    keys, differing = Keys(case.runs.values()), set()
+    for own in results.grouped(runs, "entry"):
+        key = keys.of(Recipe.of(own[0]), own[0].entry)
+        for stored in own:
+            run, file = dataclasses.replace(stored, entry=key), records.path_of(source, stored.name)
+            if run.name not in case.runs or case.runs[run.name].failure:
+                case.runs[run.name] = run
+            if not run.failure and not records.agree(case.runs[run.name], run):
+                differing.add(run.method)
+            elif not run.failure and zipfile.is_zipfile(file):
+                case.files.setdefault(run.name, file)
     if differing:
         case.notes.append(f"{source.name} repeats runs of {', '.join(sorted(differing))}; the first figures are kept.")
 
@@ -151,13 +163,7 @@ def _belongs(case: Case, source: Path, header: dict[str, Any], runs: Sequence[Re
 
 
 def _protocol(header: dict[str, Any]) -> dict[str, Any]:
-    config = header["config"]
-    # More holdouts are the same protocol, but more folds are other folds.
-    return {name: config[name] for name in _PROTOCOL} | {
-        "folds": config["folds"] if config["split"] == "kfold" else None,
-        "fold_file": config["fold_file"] and Path(config["fold_file"]).name,
-        "empty_rows": header["empty_rows"],
-    }
+    return description.protocol_identity(header["config"]) | {"empty_rows": header["empty_rows"]}
 
 
 def differences(cases: Sequence[Case]) -> list[str]:

@@ -10,9 +10,10 @@ from mvml_jax.metrics import LOWER_IS_BETTER
 from mvml_jax.report import figures
 from mvml_jax.report.cases import Case, Row
 from mvml_jax.report.figures import Figure
-from mvml_jax.report.scores import METRICS, PAPERS_METRICS
+from mvml_jax.report.scores import PAPERS_METRICS
+from mvml_jax.study.columns import HEADINGS
 from mvml_jax.report.significance import LEVEL, Paired, friedman_test, paired_t_test
-from mvml_jax.report.tables import Number, Table
+from mvml_jax.report.typesetting import Number, ReportTable
 
 _OUTCOMES = ("win", "tie", "loss")
 _TESTS = (
@@ -46,7 +47,7 @@ def _outcome(difference: float, p: float, metric: str) -> str:
     return "tie" if p >= LEVEL else "win" if (difference < 0) == (metric in LOWER_IS_BETTER) else "loss"
 
 
-def t_tests(case: Case, reference: str, metric: str) -> Iterator[Table | str]:
+def t_tests(case: Case, reference: str, metric: str) -> Iterator[ReportTable | str]:
     """The reference against each other method, in one case and metric."""
     pairs = _pairs(case, reference, metric)
     if not pairs:
@@ -54,8 +55,8 @@ def t_tests(case: Case, reference: str, metric: str) -> Iterator[Table | str]:
             yield f"There is no t-test here: it needs two splits that {reference} and another method both finished."
         return
     counts, tests = zip(*pairs.values(), strict=True)
-    yield Table(
-        f"{reference} against each other method: {METRICS[metric]}",
+    yield ReportTable(
+        f"{reference} against each other method: {HEADINGS[metric]}",
         [
             ("against", list(pairs)),
             ("splits", [Number(count, style="d") for count in counts]),
@@ -69,7 +70,7 @@ def t_tests(case: Case, reference: str, metric: str) -> Iterator[Table | str]:
     )
 
 
-def win_tie_loss(cases: Sequence[Case], reference: str) -> Iterator[Table]:
+def win_tie_loss(cases: Sequence[Case], reference: str) -> Iterator[ReportTable]:
     """The tests' outcomes, counted over the cases and the papers' metrics."""
     tallies: dict[str, collections.Counter[tuple[str, str]]] = collections.defaultdict(collections.Counter)
     for case in cases:
@@ -82,8 +83,8 @@ def win_tie_loss(cases: Sequence[Case], reference: str) -> Iterator[Table]:
         for kind in ("papers' test", "corrected test")
     ]
     if tallies:
-        note = f"Counted over {len(cases)} case(s) and the {len(PAPERS_METRICS)} metrics of the first table. {_TESTS}"
-        yield Table(f"Win / tie / loss of {reference}", [("against", list(tallies)), *columns], note)
+        note = f"Counted over {len(cases)} case(s) and the papers' {len(PAPERS_METRICS)} metrics. {_TESTS}"
+        yield ReportTable(f"Win / tie / loss of {reference}", [("against", list(tallies)), *columns], note)
 
 
 def _blocks(cases: Sequence[Case], metric: str) -> dict[str, list[float]]:
@@ -101,7 +102,7 @@ def _blocks(cases: Sequence[Case], metric: str) -> dict[str, list[float]]:
     return {name: [statistics.fmean(case[name]) for case in (first, *others)] for name in everywhere}
 
 
-def friedman(cases: Sequence[Case], metric: str) -> Iterator[Table | Figure]:
+def friedman(cases: Sequence[Case], metric: str) -> Iterator[ReportTable | Figure]:
     """The Friedman test of each metric, and the critical-difference diagram of one. It needs three methods."""
     tests = {}
     for name in dict.fromkeys([metric, *PAPERS_METRICS]):
@@ -125,9 +126,9 @@ def friedman(cases: Sequence[Case], metric: str) -> Iterator[Table | Figure]:
             ("p", "p", ".2g"),
         ]
     ]
-    yield Table("Friedman test", [("metric", [METRICS[name] for name in tests]), *columns], note)
+    yield ReportTable("Friedman test", [("metric", [HEADINGS[name] for name in tests]), *columns], note)
     note += f" A bar joins methods that Nemenyi's test cannot tell apart at {LEVEL}."
     if main.p >= LEVEL:
         note += " The Friedman test found no difference, so read none into this."
     ranks = dict(zip(names, main.ranks, strict=True))
-    yield figures.critical_difference(f"Mean ranks in {METRICS[metric]}", ranks, main.critical_difference, note)
+    yield figures.critical_difference(f"Mean ranks in {HEADINGS[metric]}", ranks, main.critical_difference, note)

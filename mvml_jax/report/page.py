@@ -10,15 +10,16 @@ from typing import TypeAlias
 import jinja2
 
 import mvml_jax
-from mvml_jax import outputs
+from mvml_jax import outputs, paths
 from mvml_jax.errors import InputError, unknown_name
-from mvml_jax.report import comparisons, practice, scores, trends
+from mvml_jax.report import comparisons, breakdown, scores, trends
 from mvml_jax.report.cases import Case, collect
 from mvml_jax.report.figures import Figure
-from mvml_jax.report.tables import Table
-from mvml_jax.study.caption import read_published
+from mvml_jax.report.typesetting import ReportTable
+from mvml_jax.study.columns import HEADINGS
+from mvml_jax.study.study_file import read_published
 
-Block: TypeAlias = Table | Figure | str
+Block: TypeAlias = ReportTable | Figure | str
 
 _SIGNATURE = b'<meta name="generator" content="mvml_jax'
 _LISTING = ".written"
@@ -45,7 +46,7 @@ def write(
     folders: Sequence[Path],
     out: Path,
     *,
-    metric: str = "average_precision",
+    metric: str | None = None,
     reference: str | None = None,
     published: Path | None = None,
 ) -> list[str]:
@@ -54,12 +55,12 @@ def write(
     Args:
         folders: Result folders, or folders above them.
         out: The HTML file. An earlier report there is replaced, and anything else is refused.
-        metric: The metric of the overviews, t-tests, diagram and sweeps.
+        metric: The metric of the overviews, t-tests, diagram and sweeps. By default each study's first column.
         reference: The method that the others are tested against. By default each study's first.
         published: A CSV file for `read_published`. A data set's figures go to the cases whose names start with it.
     """
-    if metric not in scores.METRICS:
-        raise unknown_name("metric", metric, scores.METRICS)
+    if metric is not None and metric not in HEADINGS:
+        raise unknown_name("metric", metric, HEADINGS)
     _refuse_others(out)
     sections, unfinished = collect(folders)
     left_out = [f"{source} is unfinished, and was left out." for source in unfinished]
@@ -78,12 +79,12 @@ def write(
     _write_files(files_folder(out), studies)
     with outputs.replacing(out) as scratch:
         scratch.write_text(page, encoding="utf-8")
-    return left_out + [f"{c.name}: {note}" for c in cases for note in c.notes if note not in c.caption.notes]
+    return left_out + [f"{c.name}: {note}" for c in cases for note in c.notes if note not in c.study.notes]
 
 
 def files_folder(out: Path) -> Path:
     """Where a page's tables and figures go."""
-    return out.with_name(f"{out.stem}_files")
+    return paths.beside(out.with_name(out.stem), "_files")
 
 
 def _add_published(cases: Sequence[Case], path: Path) -> None:
@@ -92,16 +93,17 @@ def _add_published(cases: Sequence[Case], path: Path) -> None:
     if not matches:
         raise InputError(f"No data_set in {path} is the start of a case's name, such as {cases[0].name!r}. Rename it.")
     for case, name in sorted(matches, key=lambda match: len(match[1])):
-        case.caption = dataclasses.replace(case.caption, **table[name])
+        case.study = dataclasses.replace(case.study, **table[name])
 
 
-def _study(number: int, every: Sequence[Case], metric: str, asked: str | None) -> Part:
-    about, cases = every[0].caption, [case for case in every if case.runs]
+def _study(number: int, every: Sequence[Case], metric: str | None, asked: str | None) -> Part:
+    about, cases = every[0].study, [case for case in every if case.runs]
     title = about.title or "Results"
     key = f"{number}-{_slug(title)}"
     blocks: list[Block] = list(trends.measurements(every))
     parts = []
     if cases:
+        metric = metric or scores.shown_metrics(cases[0])[0]
         reference = comparisons.reference_of(cases, asked)
         tests = [*comparisons.win_tie_loss(cases, reference), *comparisons.friedman(cases, metric)]
         # Tests across cases lead the study. With one case, its scores come first.
@@ -124,7 +126,7 @@ def _case(case: Case, metric: str, reference: str, asked: str | None, tests: Seq
     yield from tests
     yield from trends.sweeps(case, metric)
     yield from trends.learning_curves(case)
-    yield from practice.details(case, asked)
+    yield from breakdown.details(case, asked)
     yield _provenance(case)
 
 
@@ -134,13 +136,13 @@ def _summary(case: Case) -> str:
     return f"{shape}. {header['config']['protocol']}. Run on {header['device']}."
 
 
-def _provenance(case: Case) -> Table:
+def _provenance(case: Case) -> ReportTable:
     firsts = [rows[0] for rows in case.settings.values()]
     settings = [", ".join(f"{name}={value}" for name, value in row.runs[0].settings.items()) for row in firsts]
     notes = [" ".join(row.runs[0].notes) for row in firsts]
     versions = ", ".join(f"{name} {version}" for name, version in case.header["versions"].items())
     columns = [("method", [row.name for row in firsts]), ("settings", settings), ("notes of its first run", notes)]
-    return Table("Settings and versions", columns, f"Data hash {case.header['data']['hash'][:16]}; {versions}.", True)
+    return ReportTable("Settings and versions", columns, f"Data hash {case.header['data']['hash'][:16]}; {versions}.", True)
 
 
 def _slug(text: str) -> str:

@@ -6,40 +6,37 @@ from collections.abc import Iterator, Sequence
 
 from mvml_jax.metrics import LOWER_IS_BETTER
 from mvml_jax.report.cases import Case, Row
-from mvml_jax.report.tables import Number, Table, with_best
-from mvml_jax.study.results import COLUMNS, best_entry
+from mvml_jax.report.typesetting import Number, ReportTable, with_best
+from mvml_jax.study.columns import HEADINGS, PAPERS, USUAL, meanings, what_was_scored
+from mvml_jax.study.results import best_entry
 
-PAPERS_METRICS = [metric for metric in COLUMNS if metric != "micro_f1"]
-METRICS = COLUMNS | {
-    "macro_f1": "macro-F1",
-    "macro_auc": "macro AUC",
-    "mean_average_precision": "mean AP of labels",
-    "calibration_error": "calibration error",
-}
+PAPERS_METRICS = [metric for metric in PAPERS if metric != "micro_f1"]
 _PUBLISHED_AS_COMPLEMENT = {"hamming_loss": "1-HL", "ranking_loss": "1-RL"}
 
 
 def heading(metric: str) -> str:
     """A metric's name, with an arrow towards better."""
-    return f"{METRICS[metric]} {'↓' if metric in LOWER_IS_BETTER else '↑'}"
+    return f"{HEADINGS[metric]} {'↓' if metric in LOWER_IS_BETTER else '↑'}"
 
 
 def number(row: Row | None, metric: str) -> Number:
     """A row's mean and standard deviation."""
     summary = row and row.summary(metric)
-    return Number(summary.mean, summary.std) if summary else Number(None)
+    return Number(summary.mean, summary.spread) if summary else Number(None)
 
 
 def conventions(case: Case) -> str:
     """What the case's figures were scored against, and under which rule."""
-    rule = "skipped" if case.header["empty_rows"] == "skip" else "counted, as in the multi-view papers' code"
-    skipped = max((run.counts.get("test_without_known_negative", 0) for run in case.runs.values()), default=0)
-    return f"Scored against {case.header['scored_against']}; rows with no true label are {rule}." + (
-        f" Up to {skipped} test rows of a split have no known negative, and were skipped." if skipped else ""
-    )
+    counts = (run.counts for run in case.runs.values())
+    return what_was_scored(case.header["scored_against"], case.header["empty_rows"], counts)
 
 
-def overview(cases: Sequence[Case], metric: str) -> Table:
+def shown_metrics(case: Case) -> list[str]:
+    """The columns that the case's study asked for."""
+    return list(case.header["config"].get("metric", USUAL))
+
+
+def overview(cases: Sequence[Case], metric: str) -> ReportTable:
     """One metric of every method in every case."""
     by_case = [{row.name: row for row in case.contenders} for case in cases]
     names = list(dict.fromkeys(name for rows in by_case for name in rows))
@@ -48,19 +45,20 @@ def overview(cases: Sequence[Case], metric: str) -> Table:
         for case, rows in zip(cases, by_case, strict=True)
     ]
     note = " ".join(dict.fromkeys(map(conventions, cases)))
-    return Table(f"All cases: {heading(metric)}", [("method", names), *columns], note)
+    return ReportTable(f"All cases: {heading(metric)}", [("method", names), *columns], note)
 
 
-def of_case(case: Case) -> Iterator[Table]:
+def of_case(case: Case) -> Iterator[ReportTable]:
     """The methods' test metrics, and those of each setting where a method has several."""
     swept = {method: settings for method, settings in case.settings.items() if len(settings) > 1}
     rows = [Row(f"{row.name}, chosen in each split", row.runs) if row.name in swept else row for row in case.methods]
     note = f"Mean ± standard deviation over runs; the best is bold. {conventions(case)}"
     if len({frozenset(run.split_hash for run in row.finished) for row in rows}) > 1:
         note += " The methods finished different splits, so compare them by the paired tests."
-    yield _table("Test scores", rows, PAPERS_METRICS, note)
-    more = [metric for metric in METRICS if metric not in PAPERS_METRICS]
-    yield dataclasses.replace(_table("More test scores", rows, more, note), folded=True)
+    shown = shown_metrics(case)
+    yield _table("Test scores", rows, shown, note)
+    if more := [metric for metric in HEADINGS if metric not in shown]:
+        yield dataclasses.replace(_table("More test scores", rows, more, note), folded=True)
     for method, settings in swept.items():
         best = best_entry([run for row in settings for run in row.runs])
         chosen = next(row.name for row in settings if row.runs[0] in best)
@@ -68,27 +66,29 @@ def of_case(case: Case) -> Iterator[Table]:
             f"The validation rows choose {chosen}. One split's validation rows are another's test rows, so publish "
             f"the row 'chosen in each split'. No test row chose a setting. {conventions(case)}"
         )
-        table = _table(f"Settings of {method}", settings, PAPERS_METRICS[:4], note)
-        validation = with_best([number(row, "validation") for row in settings])
-        yield dataclasses.replace(table, columns=[*table.columns, ("validation AP ↑", validation)])
+        table = _table(f"Settings of {method}", settings, shown[:4], note)
+        metric = best[0].metric
+        validation = with_best([number(row, "validation") for row in settings], metric in LOWER_IS_BETTER)
+        yield dataclasses.replace(table, columns=[*table.columns, (f"validation {heading(metric)}", validation)])
 
 
-def _table(title: str, rows: Sequence[Row], metrics: Sequence[str], note: str) -> Table:
+def _table(title: str, rows: Sequence[Row], metrics: Sequence[str], note: str) -> ReportTable:
     figures = [(heading(m), with_best([number(row, m) for row in rows], m in LOWER_IS_BETTER)) for m in metrics]
+    note = f"{note} {meanings(metrics)}".strip()
     finished = [f"{len(row.finished)} of {len(row.runs)}" for row in rows]
-    return Table(title, [("method", [row.name for row in rows]), ("finished", finished), *figures], note)
+    return ReportTable(title, [("method", [row.name for row in rows]), ("finished", finished), *figures], note)
 
 
-def beside_published(case: Case) -> Iterator[Table | str]:
+def beside_published(case: Case) -> Iterator[ReportTable | str]:
     """Each published method in a column of its own, after our runs of the method of that name."""
-    about = case.caption
+    about = case.study
     if not about.published:
         return
     if about.published_empty_rows != case.header["empty_rows"]:
         rule = about.published_empty_rows
         yield f"The published figures are not shown, as their rule for empty rows differs. Use --empty_rows={rule}."
         return
-    metrics = [metric for metric in METRICS if any(metric in figures for figures in about.published.values())]
+    metrics = [metric for metric in HEADINGS if any(metric in figures for figures in about.published.values())]
 
     def column(numbers: list[Number]) -> list[Number]:
         return [
@@ -115,6 +115,6 @@ def beside_published(case: Case) -> Iterator[Table | str]:
         columns += [*ours([row for row in case.methods if stem(row.name) == name]), *matched] if matched else []
     names = [f"{_PUBLISHED_AS_COMPLEMENT[m]} ↑" if m in _PUBLISHED_AS_COMPLEMENT else heading(m) for m in metrics]
     note = " ".join([about.published_note, *about.notes, conventions(case), "Published figures enter no test."])
-    yield Table(
+    yield ReportTable(
         "Beside the published figures", [("metric", names), *(columns or ours(case.methods)), *theirs.values()], note
     )

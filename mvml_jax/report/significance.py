@@ -53,6 +53,13 @@ def friedman_test(losses: Float[np.ndarray, "blocks methods"]) -> Friedman:
         ranks=stats.rankdata(losses, axis=1).mean(axis=0).tolist(),
         statistic=float(statistic),
         critical_value=float(distribution.isf(LEVEL)),
-        p=float(distribution.sf(statistic) if gap > 1e-9 else math.factorial(methods) ** (1 - blocks)),
+        p=float(distribution.sf(statistic) if gap > 1e-9 else _chance_of_agreeing(losses)),
         critical_difference=float(spread * math.sqrt(methods * (methods + 1) / (12 * blocks))),
     )
+
+
+def _chance_of_agreeing(losses: Float[np.ndarray, "blocks methods"]) -> float:
+    """The exact p-value where all blocks rank alike. Methods that tie leave fewer distinct orders to agree on."""
+    ties = np.unique(losses[0], return_counts=True)[1].tolist()
+    orders = math.factorial(sum(ties)) // math.prod(map(math.factorial, ties))
+    return (1 / orders) ** (len(losses) - 1)

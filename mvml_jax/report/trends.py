@@ -8,10 +8,10 @@ from typing import Any
 from mvml_jax.report import figures
 from mvml_jax.report.cases import Case, Row, differences, varying
 from mvml_jax.report.figures import Figure, Line, Panel
-from mvml_jax.report.scores import METRICS
-from mvml_jax.report.tables import Number, Table
+from mvml_jax.study.columns import HEADINGS
+from mvml_jax.report.typesetting import Number, ReportTable
 
-_CURVES = {"loss": "training loss", "validation_average_precision": "validation average precision"}
+_CURVES = {"loss": "training loss"} | {f"validation_{key}": f"validation {name}" for key, name in HEADINGS.items()}
 _RATES = ("missing_views", "missing_labels", "noise", "train_fraction")
 _MOST_CURVES = 10
 _BARS = "Bars are one standard deviation over runs."
@@ -37,7 +37,7 @@ def _curve(row: Row, key: str) -> Line:
 
 def _line(x: Sequence[Any], rows: Sequence[Row], metric: str) -> Line:
     summaries = [row.summary(metric) for row in rows]
-    return Line(x, [summary.mean for summary in summaries], [summary.std for summary in summaries])
+    return Line(x, [summary.mean for summary in summaries], [summary.spread for summary in summaries])
 
 
 def sweeps(case: Case, metric: str) -> Iterator[Figure]:
@@ -54,9 +54,9 @@ def sweeps(case: Case, metric: str) -> Iterator[Figure]:
         for name, values in swept.items():
             along = [at(**{name: value}) for value in values]
             lines = {"test": _line(ticks[name], along, metric)}
-            if metric == "average_precision":
+            if metric == runs[0].metric:
                 lines["validation"] = _line(ticks[name], along, "validation")
-            panels.append(Panel(name, METRICS[metric], lines))
+            panels.append(Panel(name, HEADINGS[metric], lines))
         if panels:
             note = f"{_BARS} Validation rows are scored on the labels that the method could see."
             pooled = " Each panel pools the other swept settings." * (len(panels) > 1)
@@ -64,7 +64,7 @@ def sweeps(case: Case, metric: str) -> Iterator[Figure]:
         if len(swept) == 2:
             down, across = swept
             grid = [[at(**{down: y, across: x}).summary(metric).mean for x in swept[across]] for y in swept[down]]
-            title = f"Sweep of {method}: test {METRICS[metric]}"
+            title = f"Sweep of {method}: test {HEADINGS[metric]}"
             yield figures.heat_maps(title, {"": grid}, *ticks.values(), axis_labels=list(swept))
 
 
@@ -88,25 +88,25 @@ def protocol_sweeps(cases: Sequence[Case], metric: str) -> Iterator[Figure]:
             for row in case.methods:
                 points[row.name][float(case.header["config"][rate])] = row
         lines = {name: _line(list(rows), list(rows.values()), metric) for name, rows in points.items()}
-        panels.append(Panel(rate.replace("_", " "), METRICS[metric], lines, same[0].header["data"]["name"]))
+        panels.append(Panel(rate.replace("_", " "), HEADINGS[metric], lines, same[0].header["data"]["name"]))
     if panels:
         yield figures.lines("Scores as the protocol changes", panels, _BARS)
 
 
-def measurements(cases: Sequence[Case]) -> Iterator[Table | Figure]:
-    """The heat maps and series that the cases' captions hold. Series of one title share a table and a plot."""
+def measurements(cases: Sequence[Case]) -> Iterator[ReportTable | Figure]:
+    """The heat maps and series that the cases' study files hold. Series of one title share a table and a plot."""
     by_title: dict[str, dict[str, dict[str, list[Any]]]] = collections.defaultdict(dict)
     for case in cases:
-        for title, maps in case.caption.heat_maps.items():
-            names, note = maps["names"], " ".join(case.caption.notes)
+        for title, maps in case.study.heat_maps.items():
+            names, note = maps["names"], " ".join(case.study.notes)
             yield figures.heat_maps(f"{case.name}: {title}", maps["panels"], names, names, note=note, signed=True)
-        for title, series in case.caption.series.items():
+        for title, series in case.study.series.items():
             by_title[title][case.name] = series
     for title, by_case in by_title.items():
         keys = list(next(iter(by_case.values())))
         owners = [name for name, series in by_case.items() for _ in series[keys[0]]]
         columns = [(key, [Number(x, style=".3g") for series in by_case.values() for x in series[key]]) for key in keys]
         lines = {name: Line(series[keys[0]], series[keys[-1]]) for name, series in by_case.items()}
-        note = " ".join(dict.fromkeys(note for case in cases for note in case.caption.notes))
+        note = " ".join(dict.fromkeys(note for case in cases for note in case.study.notes))
         yield figures.lines(f"{title}: {keys[-1]}", [Panel(keys[0], keys[-1], lines)])
-        yield Table(title, [("case", owners), *columns], note)
+        yield ReportTable(title, [("case", owners), *columns], note)

@@ -23,7 +23,7 @@ def read(folder: Path) -> tuple[dict[str, Any], list[Record]]:
     with unreadable(folder, "a folder of results"):
         whole = {record.name: record for record in records.load_all(folder)}
         listed = [
-            dataclasses.replace(whole.pop(record.name, record), setting=record.setting)
+            dataclasses.replace(whole.pop(record.name, record), setting=record.setting, settings=record.settings)
             for result in stored["results"]
             for record in _summarised(result)
         ]
@@ -41,7 +41,7 @@ def _summarised(result: dict[str, Any]) -> Iterator[Record]:
     for run in result["runs"]:
         yield Record(
             entry=Path(run["file"]).stem.removesuffix(records.run_name("", run["split"], run["seed"])),
-            **{name: result[name] for name in ("method", "setting", "settings")},
+            **{name: result[name] for name in ("method", "setting", "settings", "revision", "options") if name in result},
             **{name: run[name] for name in ("split", "split_hash", "seed", "failure")},
             metrics={name: figure(summary, run) for name, summary in result["metrics"].items() if not run["failure"]},
             validation=figure(result["validation"], run),

@@ -1,8 +1,6 @@
 """The runs that a study asks for: methods crossed with settings, splits and seeds."""
 
 import dataclasses
-import functools
-import hashlib
 import itertools
 import json
 from collections.abc import Mapping, Sequence
@@ -10,39 +8,48 @@ from typing import Any
 
 from mvml_jax.data.splits import Run, Split
 from mvml_jax.errors import InputError, unknown_name
+from mvml_jax.metrics import DEFAULT_METRIC
 from mvml_jax.models import registry
 from mvml_jax.models.base import Method
+from mvml_jax.study.keys import Keys, Recipe
+from mvml_jax.study.records import Record
+from mvml_jax.study.scoring import split_hash
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Entry:
-    """One row of the table: a method, and the settings that were asked of it."""
+    """One row of the table: a method, the settings that were asked of it, and the key of its runs."""
 
-    name: str
     method: Method
+    recipe: Recipe
     setting: dict[str, Any]
+    key: str
 
-    @functools.cached_property
+    @property
+    def name(self) -> str:
+        return self.recipe.method
+
+    @property
     def settings(self) -> dict[str, Any]:
         """Every setting, as JSON values."""
-        return json.loads(json.dumps(registry.settings_of(self.method), default=repr))
-
-    @functools.cached_property
-    def key(self) -> str:
-        """Equal for entries that train alike, however they were asked for."""
-        digest = hashlib.sha256(json.dumps([self.name, self.settings], sort_keys=True).encode()).hexdigest()
-        return f"{''.join(letter if letter.isalnum() else '_' for letter in self.name)}-{digest[:10]}"
+        return self.recipe.settings
 
     def run(self, split: Split, seed: int) -> Run:
         """Its run on a split. The run carries every real-valued setting, so entries of one shape share a `fit`."""
         fields = (field for field in dataclasses.fields(self.method) if field.metadata.get("pytree_node", True))
-        return Run(split, seed, {field.name: getattr(self.method, field.name) for field in fields})
+        setting = {field.name: getattr(self.method, field.name) for field in fields}
+        return Run(split, seed, setting, metric=self.recipe.options.get("metric", DEFAULT_METRIC))
+
+    def record(self, run: Run) -> Record:
+        """The record of one of its runs, before any figure."""
+        about = (self.key, self.name, self.setting, self.settings, run.split.index, split_hash(run.split), run.seed)
+        return Record(*about, revision=self.recipe.revision, options=self.recipe.options)
 
 
-def entries(methods: Any, settings: Mapping[str, Any], sweep: Mapping[str, Sequence[Any]]) -> list[Entry]:
+def entries(methods: Any, settings: Mapping[str, Any], sweep: Mapping[str, Sequence[Any]], options: Mapping[str, str] | None = None) -> list[Entry]:
     """Cross the methods with the sweep. A setting applies to the methods that have it, and one must.
 
-    `methods` is one method, a list, text with commas, or a dictionary that names them.
+    `methods` is one method, a list, text with commas, or a dictionary that names them. `options` are a Recipe's.
     """
     if isinstance(methods, str):
         methods = [name.strip() for name in methods.split(",")]
@@ -62,16 +69,27 @@ def entries(methods: Any, settings: Mapping[str, Any], sweep: Mapping[str, Seque
             raise InputError(f"Sweep {name} over a list of one or more values, and do not also set it.")
 
     found: dict[str, Entry] = {}
+    keys = Keys()
     for name, base in named:
         axes = {key: [value] for key, value in settings.items()} | dict(sweep)
         axes = {key: values for key, values in axes.items() if key in registry.settings_of(base)}
         for values in itertools.product(*axes.values()):
             method = registry.create(base, dict(zip(axes, values, strict=True)))
-            entry = Entry(name, method, {})
-            changed = [field.name for field in dataclasses.fields(base) if getattr(base, field.name) != field.default]
-            entry.setting.update({key: entry.settings[key] for key in [*changed, *axes]})
-            found.setdefault(entry.key, entry)
+            every = json.loads(json.dumps(registry.settings_of(method), default=repr))
+            recipe = Recipe(name, method.revision, dict(options or {}), every, frozenset(_changed(method)))
+            key = keys.of(recipe)
+            found.setdefault(key, Entry(method, recipe, {own: every[own] for own in [*_changed(base), *axes]}, key))
     return list(found.values())
+
+
+def among(table: Sequence[Entry], stored: Sequence[Record]) -> list[Entry]:
+    """The entries under the keys that they have in a folder with these records."""
+    keys = Keys(stored)
+    return [dataclasses.replace(entry, key=keys.of(entry.recipe, entry.key)) for entry in table]
+
+
+def _changed(method: Method) -> list[str]:
+    return [field.name for field in dataclasses.fields(method) if getattr(method, field.name) != field.default]
 
 
 def parse_shard(shard: str | None) -> tuple[int, int]:

@@ -10,18 +10,11 @@ from typing import Any
 import tabulate
 
 from mvml_jax import files
+from mvml_jax.study import columns
+from mvml_jax.study.keys import named_apart
 from mvml_jax.study.records import Record
 
-FORMAT_VERSION = 1
-COLUMNS = {
-    "average_precision": "average precision",
-    "ranking_loss": "ranking loss",
-    "coverage": "coverage",
-    "one_error": "one-error",
-    "hamming_loss": "Hamming loss",
-    "adapted_auc": "adapted AUC",
-    "micro_f1": "micro-F1",
-}
+FORMAT_VERSION = 2
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,7 +33,12 @@ class Summary:
         return cls(statistics.fmean(runs), statistics.stdev(runs) if len(runs) > 1 else 0.0, runs)
 
     def __str__(self) -> str:
-        return "-" if self.mean is None else f"{self.mean:.3f} ± {self.std:.3f}"
+        return "-" if self.mean is None else f"{self.mean:.3f}" + (f" ± {self.std:.3f}" if len(self.runs) > 1 else "")
+
+    @property
+    def spread(self) -> float | None:
+        """`std`, or None where there are too few runs to tell."""
+        return self.std if len(self.runs) > 1 else None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,6 +52,8 @@ class Result:
     validation: Summary
     finished: int
     runs: list[dict[str, Any]]
+    revision: int = 1
+    options: dict[str, str] = dataclasses.field(default_factory=dict)
 
     @classmethod
     def of(cls, records: Sequence[Record]) -> "Result":
@@ -67,7 +67,8 @@ class Result:
             for r in ordered
         ]
         validation = Summary.of([record.validation for record in good])
-        return cls(first.method, first.setting, first.settings, metrics, validation, len(good), runs)
+        figures = (metrics, validation, len(good), runs)
+        return cls(first.method, first.setting, first.settings, *figures, first.revision, first.options)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -103,6 +104,7 @@ class Results:
     @classmethod
     def of(cls, records: Sequence[Record], **header: Any) -> "Results":
         """Sum up records, keeping the order in which their entries first appear."""
+        records = named_apart(records)
         by_entry = grouped(records, "entry")
         chosen = [_choose(own) for own in grouped(records, "method") if len(grouped(own, "entry")) > 1]
         return cls(**header, results=[Result.of(own) for own in by_entry], chosen=[c for c in chosen if c])
@@ -117,23 +119,21 @@ class Results:
     def __str__(self) -> str:
         """The table of means and standard deviations, and the rules behind it."""
         best = {choice.method: choice.setting for choice in self.chosen}
-        lines = []
+        shown, lines = self.config.get("metric", columns.USUAL), []
         for result in self.results:
             mark = " *" if best.get(result.method) == result.setting else ""
             lines.append([label(result.method, result.setting) + mark, f"{result.finished}/{len(result.runs)}"])
-            lines[-1] += [str(result.metrics.get(name, "-")) for name in COLUMNS]
-        lines += [[f"{c.method}, chosen in each split", "", *(str(c.metrics[n]) for n in COLUMNS)] for c in self.chosen]
-        rule = "skipped" if self.empty_rows == "skip" else "counted, as in the multi-view papers' code"
-        notes = [
-            f"{self.data['name']}: test rows scored against {self.scored_against}; rows with no true label {rule}."
-        ]
-        runs = (run for result in self.results for run in result.runs)
-        if skipped := max((run["rows"].get("test_without_known_negative", 0) for run in runs), default=0):
-            notes.append(f"Up to {skipped} test rows of a split have no known negative, and were skipped.")
+            lines[-1] += [str(result.metrics.get(name, "-")) for name in shown]
+        lines += [[f"{c.method}, chosen in each split", "", *(str(c.metrics.get(n, "-")) for n in shown)] for c in self.chosen]
+        counts = (run["rows"] for result in self.results for run in result.runs)
+        scored = columns.what_was_scored(self.scored_against, self.empty_rows, counts)
+        notes = [f"{self.data['name']}: {scored}", columns.meanings(shown)]
         if self.chosen:
-            notes.append("* The best setting by mean validation average precision. No test row chose a setting.")
-        table = tabulate.tabulate(lines, ["method", "finished", *COLUMNS.values()], disable_numparse=True)
-        return "\n".join([table, *notes])
+            by = {r.options.get("metric", columns.USUAL[0]) for r in self.results if r.method in best}
+            names = " or ".join(columns.HEADINGS[name] for name in sorted(by))
+            notes.append(f"* The best setting by mean validation {names}. No test row chose a setting.")
+        header = ["method", "finished", *(columns.HEADINGS[name] for name in shown)]
+        return "\n".join(filter(None, [tabulate.tabulate(lines, header, disable_numparse=True), *notes]))
 
 
 def label(method: str, setting: dict[str, Any]) -> str:
@@ -154,7 +154,7 @@ def best_entry(records: Sequence[Record]) -> list[Record]:
     # Entries are compared on the runs that they all have, and a failed run scores 0.
     entries = grouped(records, "entry")
     common = set.intersection(*({(r.split, r.seed) for r in own} for own in entries))
-    scores = [[r.validation or 0 for r in own if (r.split, r.seed) in common or not common] for own in entries]
+    scores = [[r.merit for r in own if (r.split, r.seed) in common or not common] for own in entries]
     return entries[max(range(len(entries)), key=lambda at: statistics.fmean(scores[at]))]
 
 

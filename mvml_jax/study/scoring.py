@@ -2,20 +2,15 @@
 
 import dataclasses
 import hashlib
-import math
 from typing import Any
 
-import jax
 import numpy as np
 
-from mvml_jax import metrics
 from mvml_jax.data.dataset import Dataset
 from mvml_jax.data.splits import Split
 from mvml_jax.models.base import Fitted, Method
+from mvml_jax.study.measuring import measure
 from mvml_jax.study.records import Record, TestRows
-
-# Rows are padded to a multiple of this, so that the splits of a study share one compiled program.
-_ROW_STEP = 256
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -25,8 +20,9 @@ class Reference:
     Attributes:
         name: What it is, for every table to say.
         labels: Its positives.
-        known: The entries that count. Short of a complete truth, a row with no known negative has none.
-        skipped: The rows left out for that reason.
+        known: The entries that count.
+        skipped: The rows that row-wise metrics leave out: short of a complete answer, those with no known negative,
+            whose labels would be in the right order whatever their scores.
     """
 
     name: str
@@ -36,15 +32,20 @@ class Reference:
 
     @classmethod
     def of(cls, data: Dataset) -> "Reference":
-        everything = np.ones_like(data.known)
-        if data.truth is not None or (data.known.all() and not data.candidates):
-            truth = data.labels if data.truth is None else data.truth
-            return cls("the truth", truth, everything, np.zeros(len(data), bool))
-        name, known = "the candidates" if data.candidates else "the known labels", data.known
-        if data.lists_only:
-            name, known = "the listed positives, with unlisted labels as false", everything
-        skipped = ~(known & ~data.labels).any(axis=1)
-        return cls(name, data.labels, known & ~skipped[:, None], skipped)
+        if data.truth is not None:
+            known = np.ones_like(data.known) if data.truth_known is None else data.truth_known
+            name, labels = "the truth" if known.all() else "the known entries of the truth", data.truth
+            complete = known.all()
+        else:
+            name, labels, known = "the given labels" if data.known.all() else "the known labels", data.labels, data.counted
+            complete = data.known.all() and not data.candidates
+            if data.candidates:
+                name = "the candidates"
+            if data.lists_only and not complete:
+                name = "the listed positives, with unlisted labels as false"
+            elif (known != data.known).any():
+                name += ", with blanks as false in labels that list only positives"
+        return cls(name, labels, known, ~(complete | (known & ~labels).any(axis=1)))
 
 
 def split_hash(split: Split) -> str:
@@ -65,7 +66,8 @@ def score(
     if not np.isfinite(scores).all():
         return dataclasses.replace(record, failure="Some test scores are not finite."), None
     thresholds = np.broadcast_to(np.asarray(thresholds, np.float32), scores.shape[1:])
-    test = TestRows(rows, scores, reference.labels[rows], reference.known[rows], split.present[rows], thresholds)
+    against = (reference.labels[rows], reference.known[rows])
+    test = TestRows(rows, scores, *against, split.present[rows], thresholds, ~reference.skipped[rows])
     counts = {
         "train": len(split.train),
         "validation": len(split.validation),
@@ -73,7 +75,7 @@ def score(
         "test_without_known_negative": int(reference.skipped[rows].sum()),
         "test_without_true_label": int((~test.labels.any(axis=1) & ~reference.skipped[rows]).sum()),
     }
-    figures = _figures(scores, test.labels, test.known, thresholds, empty_rows)
+    figures = measure(scores, test.labels, test.known, test.ranked, thresholds, empty_rows)
     return dataclasses.replace(record, metrics=figures, counts=counts), test
 
 
@@ -89,29 +91,18 @@ def score_fitted(
     def scores(rows: np.ndarray, present: np.ndarray = split.present) -> np.ndarray:
         return np.asarray(method.scores(fitted.state, data.views, present, rows), np.float32)
 
-    def precision(scores: np.ndarray, labels: np.ndarray, known: np.ndarray) -> float | None:
-        figures = _figures(scores, labels, known, np.zeros(labels.shape[1], np.float32), empty_rows)
-        return figures["average_precision"]
-
     record, test = score(record, split, reference, scores(split.test), fitted.thresholds, empty_rows)
     if test is None:
         return record, None
     validation, rows = None, split.validation
     if len(rows):
         held_out = scores(rows) if fitted.validation_scores is None else fitted.validation_scores
-        known = (split.known[rows] | split.positives_only) & ~np.isnan(held_out)
-        validation = precision(held_out, split.labels[rows], known)
+        known, every = split.counted[rows] & ~np.isnan(held_out), np.ones(len(rows), bool)
+        validation = measure(held_out, split.labels[rows], known, every, test.thresholds, empty_rows)[record.metric]
     withheld = []
     for view in range(len(data.views) if len(data.views) > 1 else 0):
-        known = test.known & (test.present[:, view] & (test.present.sum(axis=1) > 1))[:, None]
+        ranked = test.ranked & test.present[:, view] & (test.present.sum(axis=1) > 1)
         without = scores(split.test, split.present & (np.arange(len(data.views)) != view))
-        withheld.append([precision(values, test.labels, known) for values in (test.scores, without)])
+        figures = (measure(values, test.labels, test.known, ranked, 0, empty_rows) for values in (test.scores, without))
+        withheld.append([own["average_precision"] for own in figures])
     return dataclasses.replace(record, validation=validation, withheld=withheld), test
-
-
-def _figures(
-    scores: np.ndarray, labels: np.ndarray, known: np.ndarray, thresholds: np.ndarray, empty_rows: str
-) -> dict[str, float | None]:
-    scores, labels, known = (np.pad(x, ((0, -len(x) % _ROW_STEP), (0, 0))) for x in (scores, labels, known))
-    figures = metrics.all_metrics(scores, labels, where=known, threshold=thresholds, empty_rows=empty_rows)
-    return {name: float(value) if math.isfinite(value) else None for name, value in jax.device_get(figures).items()}

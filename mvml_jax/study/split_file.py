@@ -18,7 +18,7 @@ from mvml_jax.errors import InputError, unreadable
 from mvml_jax.study import description
 from mvml_jax.study.scoring import Reference, split_hash
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _ABOUT = "mvml_jax"
 _PARTS = {"train": "folds_train", "validation": "folds_validation", "test": "folds_test"}
 _MASKS = {"present": "folds_data", "labels": "folds_candidates", "known": "folds_known"}
@@ -46,7 +46,7 @@ def write(path: Path, data: Dataset, protocol: Protocol) -> str:
         "scored_against": reference.name,
         "splits": [[split_hash(split), bool(split.candidates), bool(split.reserved)] for split in splits],
     }
-    if path.exists() and read_variables(path).get(_ABOUT) != json.dumps(about):
+    if path.exists() and not _holds(path, about):
         raise InputError(f"{path} exists, and does not hold these splits. Name another file, or remove it.")
     everything = np.arange(len(data))
     listed = [np.concatenate([getattr(split, part) for part in _PARTS]) for split in splits]
@@ -84,8 +84,15 @@ def read(path: Path) -> SplitFile:
             if split_hash(splits[-1]) != digest:
                 raise InputError(f"Split {index + 1} of {path} was changed after mvml split wrote it. Write it again.")
         labels, known, skipped = (variables[f"reference_{name}"] > 0 for name in ("labels", "known", "skipped"))
+        # Format 1 marked the positives of the skipped rows as unknown.
+        known |= labels
         reference = Reference(about["scored_against"], labels, known, skipped.ravel())
         return SplitFile(splits, reference, about["identity"], about["config"], about["data"])
+
+
+def _holds(path: Path, about: dict[str, Any]) -> bool:
+    stored = json.loads(read_variables(path).get(_ABOUT, "{}"))
+    return stored.get("splits") == about["splits"] and stored["data"]["hash"] == about["data"]["hash"]
 
 
 def _numbers(values: np.ndarray) -> np.ndarray:

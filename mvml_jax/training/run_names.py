@@ -36,7 +36,8 @@ def name_of(network: Any, feed: Feed, saved: set[str]) -> str:
     if network.revision == 1 and run.metric == DEFAULT_METRIC and any(map(_FIRST_FORMAT.fullmatch, saved)):
         for name in filter(saved.__contains__, map(digest, _possibly_new(usual))):
             return name
-    return f"r{network.revision}-{digest(usual, run.metric.encode())}"
+    weights = b"" if split.weights is None else split.weights.tobytes()
+    return f"r{network.revision}-{digest(usual, run.metric.encode() + weights)}"
 
 
 def _possibly_new(usual: list[str]) -> Iterator[tuple[str, ...]]:

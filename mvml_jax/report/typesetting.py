@@ -42,7 +42,7 @@ def with_best(numbers: Sequence[Number], lowest: bool = False) -> list[Number]:
 
 
 @dataclasses.dataclass(frozen=True)
-class Table:
+class ReportTable:
     """Named columns, each all text or all Numbers. A folded table starts closed on the page."""
 
     title: str

@@ -1,4 +1,4 @@
-"""What a practitioner asks of one method: which labels it gets right, and what the views are worth."""
+"""One method's scores broken down: which labels it gets right, and what the views are worth."""
 
 import functools
 from collections.abc import Iterator, Sequence
@@ -9,17 +9,18 @@ import sklearn.metrics
 
 from mvml_jax import metrics
 from mvml_jax.report.cases import Case, Row
-from mvml_jax.report.tables import Number, Table
+from mvml_jax.report.typesetting import Number, ReportTable
+from mvml_jax.study.columns import HEADINGS
 from mvml_jax.study.records import TestRows
 from mvml_jax.study.results import Summary
 
 _MOST_OPEN_ROWS = 20
-_LABEL_SCORES = ("ROC AUC", "average precision", "precision", "recall", "F1")
+_LABEL_SCORES = ("ROC AUC", "PR-AUC", "precision", "recall", "F1")
 
 
-def details(case: Case, asked: str | None) -> Iterator[Table | str]:
+def details(case: Case, asked: str | None) -> Iterator[ReportTable | str]:
     """The tables of the method asked for, or else of the best on validation rows."""
-    best = max(case.contenders, key=lambda row: (row.name == asked, row.summary("validation").mean or 0))
+    best = max(case.contenders, key=lambda row: (row.name == asked, row.merit))
     if not best.finished:
         return
     first_seeds = {run.split: run for run in sorted(best.finished, key=lambda run: -run.seed)}
@@ -33,13 +34,13 @@ def details(case: Case, asked: str | None) -> Iterator[Table | str]:
     yield from _worth(best, case.header["data"]["view_names"])
 
 
-def _by_label(method: str, tests: Sequence[TestRows], names: Sequence[str], note: str) -> Table:
+def _by_label(method: str, tests: Sequence[TestRows], names: Sequence[str], note: str) -> ReportTable:
     scores, labels, known = (np.vstack([getattr(test, x) for test in tests]).T for x in ("scores", "labels", "known"))
     predicted = np.vstack([test.scores > test.thresholds for test in tests]).T
     support = (labels & known).sum(axis=1)
     order = np.argsort(-support, kind="stable")
     figures = [_label_scores(*(x[at, known[at]] for x in (scores, labels, predicted))) for at in order]
-    return Table(
+    return ReportTable(
         f"Scores of {method} for each label",
         [
             ("label", [names[at] for at in order]),
@@ -68,29 +69,30 @@ def _each_row(scores: np.ndarray, labels: np.ndarray, known: np.ndarray, empty_r
     return jax.vmap(precision)(scores[:, None], labels[:, None], where=known[:, None])
 
 
-def _by_pattern(method: str, tests: Sequence[TestRows], case: Case, note: str) -> Iterator[Table]:
+def _by_pattern(method: str, tests: Sequence[TestRows], case: Case, note: str) -> Iterator[ReportTable]:
     present = np.vstack([test.present for test in tests])
     patterns, pattern_of, counts = np.unique(present, axis=0, return_inverse=True, return_counts=True)
     if len(patterns) < 2:
         return
-    stacked = (np.vstack([getattr(test, name) for test in tests]) for name in ("scores", "labels", "known"))
-    precision = np.asarray(_each_row(*stacked, case.header["empty_rows"]))
+    scores, labels = (np.vstack([getattr(test, name) for test in tests]) for name in ("scores", "labels"))
+    known = np.vstack([test.known & test.ranked[:, None] for test in tests])
+    precision = np.asarray(_each_row(scores, labels, known, case.header["empty_rows"]))
     order = np.lexsort((-counts, -patterns.sum(axis=1)))
     means = [Summary.of(precision[(pattern_of.ravel() == at) & ~np.isnan(precision)].tolist()).mean for at in order]
     views = np.array(case.header["data"]["view_names"])
-    yield Table(
+    yield ReportTable(
         f"Scores of {method} by the views that a row has",
         [
             ("views", [", ".join(views[patterns[at]]) or "(none)" for at in order]),
             ("rows", [Number(int(counts[at]), style="d") for at in order]),
-            ("average precision", list(map(Number, means))),
+            (HEADINGS["average_precision"], list(map(Number, means))),
         ],
         note,
         folded=len(patterns) > _MOST_OPEN_ROWS,
     )
 
 
-def _worth(row: Row, views: Sequence[str]) -> Iterator[Table]:
+def _worth(row: Row, views: Sequence[str]) -> Iterator[ReportTable]:
     withheld = np.array([run.withheld for run in row.finished if run.withheld], float)
     if not np.isfinite(withheld).any():
         return
@@ -101,9 +103,9 @@ def _worth(row: Row, views: Sequence[str]) -> Iterator[Table]:
         ("worth", withheld @ [1, -1]),
     ]:
         summaries = [Summary.of(own[np.isfinite(own)].tolist()) for own in values.T]
-        columns.append((name, [Number(summary.mean, summary.std) for summary in summaries]))
+        columns.append((name, [Number(summary.mean, summary.spread) for summary in summaries]))
     note = (
-        "Average precision of the test rows that have the view and another, with the view and with it withheld. "
+        "Row-wise AP of the test rows that have the view and another, with the view and with it withheld. "
         "The model is not trained again."
     )
-    yield Table(f"What each view is worth to {row.name}", [("view", list(views)), *columns], note)
+    yield ReportTable(f"What each view is worth to {row.name}", [("view", list(views)), *columns], note)

@@ -14,11 +14,12 @@ from mvml_jax import outputs
 from mvml_jax.data.readers.matrices import matlab, npz
 from mvml_jax.data.splits import Split
 from mvml_jax.errors import InputError, unreadable
-from mvml_jax.jobs.job import Job
+from mvml_jax.jobs import compile_cache
+from mvml_jax.jobs.folder import claimed
+from mvml_jax.jobs.progress import Progress
 from mvml_jax.models import registry
-from mvml_jax.models.base import Method
 from mvml_jax.study import description, folder, records, scoring
-from mvml_jax.study.plan import Entry
+from mvml_jax.study.keys import Keys, Recipe
 from mvml_jax.study.records import Record
 from mvml_jax.study.results import Results
 from mvml_jax.study.split_file import SplitFile
@@ -26,6 +27,7 @@ from mvml_jax.study.split_file import SplitFile
 _NOT_PROBABILITIES = "The scores are not all from 0 to 1, so there is no Hamming loss and no calibration error."
 
 
+@compile_cache.in_use()
 def score(
     exported: SplitFile,
     matrices: Sequence[np.ndarray],
@@ -48,7 +50,7 @@ def score(
             f"There are {len(exported.splits)} splits and {len(matrices)} matrices of scores. "
             "Give one for each split, or name the splits with --only."
         )
-    key, scored = Entry(name, Method(), {}).key, []
+    key, scored = Keys(records.load_all(out)).of(Recipe(name)), []
     for split, matrix in zip(exported.splits, matrices, strict=True):
         scores = _test_rows(matrix, split)
         record = Record(key, name, {}, {}, split.index, scoring.split_hash(split), seed)
@@ -60,17 +62,17 @@ def score(
             record = dataclasses.replace(record, metrics=figures, notes=[_NOT_PROBABILITIES])
         scored.append((record, test))
 
-    with Job(out, exported.identity | {"empty_rows": empty_rows}) as job:
+    with claimed(out, exported.identity | {"empty_rows": empty_rows}, description.EARLIER):
         header, present = folder.read(out) if (out / folder.FILE).exists() else ({}, records.load_all(out))
         runs = {record.name: record for record in present}
-        if any(record.method == name and record.entry != key for record in present) or any(
-            runs.setdefault(record.name, record).metrics != record.metrics for record, _ in scored
+        if any(record.method == name and (record.entry != key or record.settings) for record in present) or any(
+            not records.agree(runs.setdefault(record.name, record), record) for record, _ in scored
         ):
             raise InputError(f"{out} already holds other scores of {name}. Give another --name, --seed or folder.")
         for record, test in scored:
             records.save(out, record, test)
         for note in {note for record, _ in scored for note in record.notes}:
-            job.progress.say(note)
+            Progress.say(note)
         own = {
             "config": exported.config,
             "data": exported.data,

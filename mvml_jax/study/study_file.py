@@ -13,7 +13,7 @@ FORMAT_VERSION = 1
 
 
 @dataclasses.dataclass(frozen=True)
-class Caption:
+class StudyFile:
     """The content of study.json. A report makes one section of the folders that share a title.
 
     Attributes:
@@ -44,17 +44,17 @@ class Caption:
         files.write_json(folder / FILE, {"format_version": FORMAT_VERSION, **dataclasses.asdict(self)})
 
     @classmethod
-    def load(cls, folder: Path) -> "Caption":
-        """The folder's caption, or an empty one."""
+    def load(cls, folder: Path) -> "StudyFile":
+        """The folder's study.json, or an empty one."""
         if not (folder / FILE).exists():
             return cls()
-        with unreadable(folder / FILE, "a study's caption"):
+        with unreadable(folder / FILE, "a study's description"):
             stored = files.read_versioned(folder / FILE, FORMAT_VERSION)
             return cls(**{name: value for name, value in stored.items() if name != "format_version"})
 
 
 def read_published(path: Path, note: str) -> dict[str, dict[str, Any]]:
-    """For each data set in a CSV file, the `published` fields of its Caption.
+    """For each data set in a CSV file, the `published` fields of its StudyFile.
 
     The columns are data_set, method, empty_rows, and each metric under its name, with or without NAME_std.
     """
