@@ -62,7 +62,7 @@ def epochs_logged(out):
 
 
 def checkpoints(out):
-    return [path for path in out.glob("checkpoints/*/*") if path.name.isdigit()]
+    return [mark.parent for mark in out.glob("checkpoints/*/*/commit_success.txt")]
 
 
 def results(out):

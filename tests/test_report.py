@@ -95,8 +95,8 @@ def test_means_and_t_tests_follow_from_the_runs(study):
     folder, report, results = study
     runs = np.array([result.metrics["average_precision"].runs for result in results.results])
     shown = table(report, "test_scores")
-    assert_allclose(shown["average precision"], runs.mean(axis=1), rtol=1e-6)
-    assert_allclose(shown["average precision std"], runs.std(axis=1, ddof=1), rtol=1e-6)
+    assert_allclose(shown["row-wise AP"], runs.mean(axis=1), rtol=1e-6)
+    assert_allclose(shown["row-wise AP std"], runs.std(axis=1, ddof=1), rtol=1e-6)
     for (_, cells), best in zip(next(scores.of_case(only_case(folder))).columns[2:4], (max, min), strict=True):
         assert [cell for cell in cells if cell.best] == [best(cells, key=lambda cell: cell.value)]
     first, *others = runs.reshape(3, 4, 2).mean(axis=2)
@@ -126,7 +126,7 @@ def test_the_friedman_test_follows_its_formula():
 def test_labels_patterns_and_views_equal_scikit_learns_figures(study):
     folder, report, _ = study
     runs = [run for run in records.load_all(folder) if run.method == "good" and run.seed == 0]
-    tests = [records.load_test_rows(folder, run) for run in runs]
+    tests = [records.load_test_rows(records.path_of(folder, run.name)) for run in runs]
     values = np.vstack([test.scores for test in tests])[np.concatenate([test.rows for test in tests]).argsort()]
     truth = BASE.truth[:, BASE.label_names.index("cow")]
     own = values[:, BASE.label_names.index("cow")]

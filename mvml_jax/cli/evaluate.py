@@ -6,7 +6,7 @@ Started again with the same flags, it continues where it stopped. With more meth
 import argparse
 
 from mvml_jax import paths
-from mvml_jax.cli import data_flags, job_flags, method_flags, protocol_flags
+from mvml_jax.cli import data_flags, fit_flags, job_flags, method_flags, protocol_flags
 
 ALL_FAILED = 1
 
@@ -30,6 +30,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--empty_rows", choices=["skip", "count"], default="skip", help="what metrics do with rows that have no label"
     )
+    fit_flags.add_objective(parser)
     protocol_flags.add_flags(parser)
     job_flags.add_flags(parser)
 
@@ -53,6 +54,7 @@ def run(flags: argparse.Namespace) -> int:
         settings=settings,
         sweep=sweep,
         metric=flags.metric,
+        objective=flags.objective,
         shard=flags.shard,
         empty_rows=flags.empty_rows,
         checkpoint_seconds=flags.checkpoint_seconds,

@@ -12,6 +12,7 @@ import jax
 
 from mvml_jax import files, paths
 from mvml_jax.data.dataset import Dataset
+from mvml_jax.data.leaks import refuse_copies
 from mvml_jax.data.protocols import Protocol
 from mvml_jax.data.splits import Run, Split
 from mvml_jax.errors import InputError, unknown_name
@@ -19,6 +20,7 @@ from mvml_jax.jobs import hosts, runtime
 from mvml_jax.jobs.folder import stored_identity
 from mvml_jax.jobs.job import Job
 from mvml_jax.metrics import DEFAULT_METRIC
+from mvml_jax.models.decisions import Objective
 from mvml_jax.study import columns, description, plan, records, scoring
 from mvml_jax.study.plan import Entry
 from mvml_jax.study.records import Record
@@ -36,6 +38,7 @@ def evaluate(
     settings: Mapping[str, Any] | None = None,
     sweep: Mapping[str, Sequence[Any]] | None = None,
     metric: str | Sequence[str] | None = None,
+    objective: str | None = None,
     shard: str | None = None,
     empty_rows: str = "skip",
     checkpoint_seconds: float | None = None,
@@ -55,6 +58,7 @@ def evaluate(
         settings: Settings for the methods that have them.
         sweep: Values to try for some settings. All combinations run.
         metric: The table's columns, by their names in `metrics`. The first selects settings and epochs.
+        objective: What the thresholds aim at, as for `Classifier`. By default each method sets its own.
         shard: "I/N" takes one of N shares of the runs.
         empty_rows: "skip" or "count" test rows with no true label; see `metrics`.
         checkpoint_seconds: The time between checkpoints.
@@ -69,6 +73,7 @@ def evaluate(
     began = time.monotonic()
     shown, (share, shares) = columns.parse(metric), plan.parse_shard(shard)
     options = {} if shown[0] == DEFAULT_METRIC else {"metric": shown[0]}
+    options |= {} if objective is None else {"objective": str(Objective.parse(objective))}
     settings = dict(settings or {}) | ({} if epochs is None else {"epochs": epochs})
     table = plan.entries(method, settings, sweep or {}, options)
     if seeds < 1:
@@ -83,6 +88,7 @@ def evaluate(
         from mvml_jax.data.readers import load
 
         data = load(data, parts=rules.kind.partition("column:")[2] or None)
+    refuse_copies(data)
     splits, reference, about = rules.splits(data), scoring.Reference.of(data), description.about_data(data)
     config = description.about_protocol(data, rules, splits)
     config |= {"seeds": seeds, "metric": shown, "shard": shard, "flags": list(flags)}

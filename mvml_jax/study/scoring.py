@@ -8,6 +8,7 @@ import numpy as np
 
 from mvml_jax.data.dataset import Dataset
 from mvml_jax.data.splits import Split
+from mvml_jax.models import decisions
 from mvml_jax.models.base import Fitted, Method
 from mvml_jax.study.measuring import measure
 from mvml_jax.study.records import Record, TestRows
@@ -83,15 +84,20 @@ def score_fitted(
     record: Record, method: Method, fitted: Fitted, data: Dataset, reference: Reference, empty_rows: str
 ) -> tuple[Record, TestRows | None]:
     """`record` with all the figures of a fitted run."""
-    record = dataclasses.replace(record, failure=fitted.failure, curve=list(fitted.curve), notes=list(fitted.notes))
+    notes = [*record.notes, *fitted.notes]
+    record = dataclasses.replace(record, failure=fitted.failure, curve=list(fitted.curve), notes=notes)
     if fitted.failure:
         return record, None
-    split = fitted.run.split
+    split, thresholds, rules = fitted.run.split, fitted.thresholds, decisions.Rules()
+    if objective := decisions.Objective.parse(record.options.get("objective")):
+        fitted.run.report("thresholds", 1)
+        rules = decisions.Rules.of(split)
+        thresholds = decisions.thresholds(fitted, objective, rules.apply(method.held_out(data.views, fitted)))
 
     def scores(rows: np.ndarray, present: np.ndarray = split.present) -> np.ndarray:
-        return np.asarray(method.scores(fitted.state, data.views, present, rows), np.float32)
+        return rules.apply(np.asarray(method.scores(fitted.state, data.views, present, rows), np.float32))
 
-    record, test = score(record, split, reference, scores(split.test), fitted.thresholds, empty_rows)
+    record, test = score(record, split, reference, scores(split.test), thresholds, empty_rows)
     if test is None:
         return record, None
     validation, rows = None, split.validation

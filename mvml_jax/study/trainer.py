@@ -8,6 +8,7 @@ from typing import TypeAlias
 
 import jax
 
+from mvml_jax import encoders
 from mvml_jax.data.dataset import Dataset
 from mvml_jax.data.splits import Run
 from mvml_jax.errors import InputError
@@ -70,13 +71,14 @@ class Trainer:
     def _fit(self, waiting: dict[Run, Entry]) -> Iterator[tuple[Run, Outcome]]:
         """Fit and score, taking each run out of `waiting` once it has an outcome."""
         first, asked = next(iter(waiting.values())), len(waiting)
-        for fitted in first.method.fit(self.data.views, list(waiting)):
-            if (entry := waiting.get(fitted.run)) is None:
-                raise InputError(f"{first.name}.fit gave a run twice, or one that it was not given. Yield each once.")
-            record = entry.record(fitted.run)
-            outcome = scoring.score_fitted(record, entry.method, fitted, self.data, self.reference, self.empty_rows)
-            del waiting[fitted.run]
-            yield fitted.run, outcome
+        for data, runs in encoders.by_split(self.data, list(waiting), first.method):
+            for fitted in first.method.fit(data.views, runs):
+                if (entry := waiting.get(fitted.run)) is None:
+                    raise InputError(f"{first.name}.fit gave a run twice, or one of its own. Yield each given run once.")
+                record = dataclasses.replace(entry.record(fitted.run), notes=list(data.notes))
+                outcome = scoring.score_fitted(record, entry.method, fitted, data, self.reference, self.empty_rows)
+                del waiting[fitted.run]
+                yield fitted.run, outcome
         if waiting:
             raise InputError(
                 f"{first.name}.fit left out {len(waiting)} of its {asked} runs. "
