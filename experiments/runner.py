@@ -22,9 +22,9 @@ from mvml_jax.errors import InputError, unknown_name
 from mvml_jax.jobs.job import Job
 from mvml_jax.models import registry
 from mvml_jax.models.base import Method
-from mvml_jax.study import columns, study_file, description, plan
-from mvml_jax.study.study_file import StudyFile
+from mvml_jax.study import columns, description, plan, study_file
 from mvml_jax.study.evaluate import evaluate
+from mvml_jax.study.study_file import StudyFile
 
 QUICK_FOLDS = 2
 QUICK_SETTINGS = {"hidden": 32, "embedding": 16, "epochs": 3}

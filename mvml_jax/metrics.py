@@ -224,6 +224,6 @@ def all_metrics(
 
     `threshold` serves the two F1 scores. The Hamming loss keeps 0.5, its optimum for calibrated scores.
     """
-    options: dict[str, Any] = dict.fromkeys(_SKIP_EMPTY_ROWS, {"empty_rows": empty_rows})
-    options |= dict.fromkeys(AT_THRESHOLDS, {"threshold": threshold})
+    options: dict[str, Any] = {name: {"empty_rows": empty_rows} for name in _SKIP_EMPTY_ROWS}
+    options |= {name: {"threshold": threshold} for name in AT_THRESHOLDS}
     return {name: measure(scores, labels, where=where, **options.get(name, {})) for name, measure in BY_NAME.items()}

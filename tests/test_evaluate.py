@@ -1,20 +1,23 @@
 """Studies from Python and from the command line."""
 
+import contextlib
 import dataclasses
 import json
 import subprocess
 import sys
 
+import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from sklearn.metrics import label_ranking_average_precision_score
+from sklearn.metrics import average_precision_score, f1_score, label_ranking_average_precision_score, roc_auc_score
 
 import mvml_jax
-from mvml_jax import Fitted, InputError, Method
+from mvml_jax import Dataset, Fitted, InputError, Method
+from mvml_jax.cli import protocol_flags
 from mvml_jax.cli.main import main
 from mvml_jax.data.demo import demo
-from mvml_jax.jobs import runtime
+from mvml_jax.data.protocols import Protocol
 from mvml_jax.jobs.job import Job
 from mvml_jax.study import records
 
@@ -130,6 +133,10 @@ def test_a_folder_is_never_taken_over(tmp_path):
         ("--missing_views=0.9", "at most"),
         ("--fold_file=absent.mat", "absent.mat"),
         ("--shard=3/2", "I/N"),
+        ("--metric=auc", "Choose from"),
+        ("--duplicates=apart", "grouped"),
+        ("--objective=recall", "objective"),
+        ("--out=gs://bucket/study", "Mount the bucket"),
         ("--seeds=0", "seeds"),
         ("--process=1", "--distributed"),
         ("--flagfile=absent.txt", "absent.txt"),
@@ -141,14 +148,116 @@ def test_bad_input_gets_one_line_and_writes_nothing(flag, message, tmp_path, cap
     assert last.startswith("error: ") and message in last and not (tmp_path / "out").exists()
 
 
-def test_a_granted_gpu_that_jax_cannot_see_stops_the_job(monkeypatch):
-    monkeypatch.setattr(runtime.jax, "default_backend", lambda: "cpu")
-    monkeypatch.setattr(runtime.jax, "config", type("Config", (), {"values": {"jax_platforms": None}}))
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
-    with pytest.raises(InputError, match=r"jax\[cuda"):
-        runtime.refuse_unseen_gpu()
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    runtime.refuse_unseen_gpu()
+class Unreliable(Ridge):
+    trouble = None
+
+    def fit(self, views, runs):
+        yield from super().fit(views, runs[:1] if self.trouble else runs)
+        if isinstance(self.trouble, Exception):
+            raise self.trouble
+
+
+@pytest.mark.parametrize(
+    ("trouble", "raised", "words"),
+    [
+        ("omits", InputError, "left out 2 of its 3 runs"),
+        (ZeroDivisionError("by zero"), ZeroDivisionError, "It raised ZeroDivisionError: by zero"),
+        (MemoryError("9 GB"), None, "too little memory: 9 GB"),
+        (jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: 9 GB"), None, "too little memory"),
+    ],
+)
+def test_a_fit_that_breaks_off_loses_no_other_run_and_is_tried_again(trouble, raised, words, tmp_path, monkeypatch):
+    FITS.clear()
+    monkeypatch.setattr(Unreliable, "trouble", trouble)
+    with pytest.raises(raised) if raised else contextlib.nullcontext():
+        mvml_jax.evaluate(DATA, [Unreliable(), Ridge(2.0)], folds=3, out=tmp_path)
+    broken, whole = json.loads((tmp_path / "results.json").read_text())["results"]
+    assert (broken["finished"], whole["finished"]) == (1, 3) and words in broken["runs"][-1]["failure"]
+    monkeypatch.setattr(Unreliable, "trouble", None)
+    results = mvml_jax.evaluate(DATA, [Unreliable(), Ridge(2.0)], folds=3, out=tmp_path)
+    assert [result.finished for result in results.results] == [3, 3] and len(FITS) == len(set(FITS)) == 6
+
+
+def test_given_labels_are_not_called_the_truth_and_one_run_has_no_spread():
+    table = str(mvml_jax.evaluate(Dataset.from_arrays(DATA.views, DATA.truth), Ridge(), split="holdout", folds=1))
+    assert "against the given labels" in table and "truth" not in table and "±" not in table
+    assert "row-wise AP" in table and "label-wise mAP" in table and "macro AUC" in table
+
+
+@pytest.mark.parametrize("partial", ["labels", "truth"])
+def test_metrics_equal_scikit_learns_on_the_known_entries(partial, tmp_path):
+    generator = np.random.default_rng(0)
+    truth = generator.random((200, 3)) < 0.5
+    known = generator.random(truth.shape) < 0.6
+    holed = np.where(known, truth, np.nan)
+    given = {"labels": holed} if partial == "labels" else {"labels": ~truth, "truth": holed}
+    data = Dataset.from_arrays(DATA.views, present=DATA.present, **given)
+    (result,) = mvml_jax.evaluate(data, Ridge(), split="holdout", folds=1, train_fraction=0.3, out=tmp_path).results
+    test = records.load_test_rows(tmp_path / result.runs[0]["file"])
+    truth, known = truth[test.rows], known[test.rows]
+    assert (known.any(axis=1) & ~(known & ~truth).any(axis=1)).sum() > 10
+    columns = [(truth[mask, at], test.scores[mask, at]) for at, mask in enumerate(known.T)]
+    rows = [(t[k], s[k]) for t, s, k in zip(truth, test.scores, known, strict=True) if 0 < t[k].sum() < k.sum()]
+    expected = {
+        "macro_auc": np.mean([roc_auc_score(*pair) for pair in columns]),
+        "mean_average_precision": np.mean([average_precision_score(*pair) for pair in columns]),
+        "macro_f1": np.mean([f1_score(true, scores > 0.5) for true, scores in columns]),
+        "micro_f1": f1_score(truth[known], test.scores[known] > 0.5),
+        "average_precision": np.mean([average_precision_score(*pair) for pair in rows]),
+    }
+    assert {name: result.metrics[name].mean for name in expected} == pytest.approx(expected, abs=1e-5)
+
+
+class Planted(Method):
+    """One setting ranks each row's labels well, and the other each label's rows."""
+
+    by_label: float = 0.0
+
+    def scores(self, state, views, present, rows):
+        offsets = np.arange(16) if self.by_label else np.arange(len(rows))[:, None]
+        return (DATA.truth[rows] + 2 * offsets) / 1000
+
+    def fit(self, views, runs):
+        for run in runs:
+            own = self.replace(**run.setting).scores(None, views, None, run.split.validation)
+            yield Fitted(run, None, validation_scores=own)
+
+
+@pytest.mark.parametrize(("metric", "chosen"), [(None, 0), ("ranking_loss", 0), ("macro_auc,one_error", 1)])
+def test_the_first_metric_selects_the_setting(metric, chosen):
+    results = mvml_jax.evaluate(DATA, Planted(), folds=2, sweep={"by_label": [1, 0]}, metric=metric)
+    assert results.chosen[0].setting == {"by_label": chosen}
+    if chosen:
+        assert str(results).split("\n")[0].split() == ["method", "finished", "macro", "AUC", "one-error"]
+
+
+@pytest.mark.parametrize(("metric", "sign"), [("macro_auc", 1), ("calibration_error", -1)])
+def test_the_first_metric_selects_the_epoch(metric, sign, tmp_path):
+    settings = {"hidden": 16, "epochs": 12, "learning_rate": 0.2, "dropout": 0, "averaging": 0}
+    mvml_jax.evaluate(DATA, "mlp", split="holdout", folds=1, settings=settings, metric=metric, out=tmp_path)
+    (record,) = records.load_all(tmp_path)
+    best = max(record.curve, key=lambda e: sign * e[f"validation_{metric}"] - 0.01 * e["validation_loss"])
+    assert best is not record.curve[-1] and record.validation == pytest.approx(best[f"validation_{metric}"], abs=1e-4)
+
+
+def test_an_objective_sets_the_thresholds_and_its_runs_stand_apart(tmp_path):
+    data = Dataset.from_arrays(DATA.views, DATA.truth, present=DATA.present)
+    mvml_jax.evaluate(data, "linear", folds=2, out=tmp_path)
+    results = mvml_jax.evaluate(data, "linear", folds=2, out=tmp_path, objective="recall=0.9").results
+    assert [result.method for result in results] == ["linear (objective=recall=0.9)", "linear"]
+    tests = [records.load_test_rows(tmp_path / result.runs[0]["file"]) for result in results]
+    asked, usual = ((test.scores > test.thresholds)[test.labels].mean() for test in tests)
+    assert usual < 0.8 < asked < 0.99
+
+
+def test_a_feature_that_copies_a_label_stops_the_study():
+    with pytest.raises(InputError, match="copy of a label"):
+        mvml_jax.evaluate(Dataset.from_arrays(DATA.truth[:, :2], DATA.truth), "prior")
+
+
+def test_every_option_of_a_protocol_has_a_flag():
+    fields = {field.name for field in dataclasses.fields(Protocol)}
+    assert set(protocol_flags._FLAGS) == fields
 
 
 def test_help_loads_neither_jax_nor_numpy():

@@ -1,6 +1,7 @@
 """The report, against SciPy, scikit-learn and worked examples."""
 
 import html.parser
+import itertools
 import json
 import shutil
 
@@ -111,6 +112,13 @@ def test_means_and_t_tests_follow_from_the_runs(study):
 def test_equal_methods_tie():
     assert significance.paired_t_test(np.zeros(5), 0.25) == significance.Paired(0, 1, 1)
     assert significance.friedman_test(np.ones((4, 3))).p == 1
+
+
+@pytest.mark.parametrize("block", [(1, 2, 2), (1, 2, 3), (1, 1, 2, 2)])
+def test_friedmans_p_for_blocks_that_agree_equals_a_count_of_all_permutations(block):
+    orders = list(itertools.permutations(block))
+    agreeing = np.mean([first == second == third for first, second, third in itertools.product(orders, repeat=3)])
+    assert significance.friedman_test(np.array([block] * 3, float)).p == pytest.approx(agreeing)
 
 
 def test_the_friedman_test_follows_its_formula():

@@ -39,7 +39,11 @@ def method(name: str) -> Any:
     if not colon:
         return name
     try:
-        names = runpy.run_path(str(paths.local(source))) if source.endswith(".py") else vars(importlib.import_module(source))
+        names = (
+            runpy.run_path(str(paths.local(source)))
+            if source.endswith(".py")
+            else vars(importlib.import_module(source))
+        )
     except ModuleNotFoundError as error:
         raise InputError(f"--method={name}: {error}. Write FILE.py:CLASS, or install the module.") from error
     if attribute not in names:

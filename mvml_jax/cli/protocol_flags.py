@@ -11,16 +11,22 @@ _FLAGS: dict[str, tuple[type, str, str]] = {
     "missing_views": (float, "SHARE", "hide this share of each view"),
     "missing_labels": (float, "SHARE", "hide this share of the training labels"),
     "noise": (float, "PERCENT", "add false candidates, in percent of each row's labels"),
-    "duplicates": (str, "RULE", "grouped (the default) keeps repeated rows together; independent splits as the field does"),
+    "duplicates": (
+        str,
+        "RULE",
+        "grouped (the default) keeps repeated rows together; independent does not",
+    ),
+    "reserve_validation": (bool, "", "let no method learn from the validation rows"),
     "split_seed": (int, "N", "the seed of the splits and the damage (default: 0)"),
 }
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
-    """Add the flags for the fields of `Protocol`."""
+    """Add one flag for each field of `Protocol`."""
     group = parser.add_argument_group("protocol")
     for name, (kind, metavar, text) in _FLAGS.items():
-        group.add_argument(f"--{name}", type=kind, metavar=metavar, help=text)
+        how: dict[str, Any] = {"action": "store_true"} if kind is bool else {"type": kind, "metavar": metavar}
+        group.add_argument(f"--{name}", default=None, help=text, **how)
 
 
 def options(flags: argparse.Namespace) -> dict[str, Any]:

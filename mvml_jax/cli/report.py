@@ -24,4 +24,7 @@ def run(flags: argparse.Namespace) -> None:
     folders = [paths.local(folder) for folder in flags.folders]
     for note in page.write(folders, out, metric=flags.metric, reference=flags.reference, published=published):
         print(f"note: {note}", file=sys.stderr)
-    print(f"Wrote {flags.out}, and its tables and figures to {page.files_folder(paths.local(flags.out))}.", file=sys.stderr)
+    print(
+        f"Wrote {flags.out}, and its tables and figures to {page.files_folder(paths.local(flags.out))}.",
+        file=sys.stderr,
+    )

@@ -13,8 +13,6 @@ from jax.experimental.compilation_cache import compilation_cache
 
 _MOST_BYTES = 2**31
 _FOLDER, _LIMIT = "jax_compilation_cache_dir", "jax_compilation_cache_max_size"
-# Each option with JAX's own default and ours. Our programs are many, and most compile in under a second.
-_OPTIONS = {_LIMIT: (-1, _MOST_BYTES), "jax_persistent_cache_min_compile_time_secs": (1, 0)}
 
 # JAX's configuration belongs to the process, so the last user to leave, in any thread, restores it.
 _lock = threading.Lock()
@@ -42,8 +40,12 @@ def in_use() -> Iterator[None]:
 def _our_options() -> dict[str, Any]:
     given = jax.config.values
     folder = given[_FOLDER] or str(platformdirs.user_cache_path("mvml_jax") / "compiled")
+    # Each option with JAX's own default and ours. Our programs are many, and most compile in under a second.
+    defaults = {_LIMIT: (-1, _MOST_BYTES), "jax_persistent_cache_min_compile_time_secs": (1, 0)}
     options = {_FOLDER: folder} | {
-        name: ours for name, (usual, ours) in _OPTIONS.items() if given[name] == usual and name.upper() not in os.environ
+        name: ours
+        for name, (usual, ours) in defaults.items()
+        if given[name] == usual and name.upper() not in os.environ
     }
     if "://" in folder:  # A limit needs a lock, which JAX can only take on a file system.
         options.pop(_LIMIT, None)

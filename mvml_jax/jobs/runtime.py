@@ -13,7 +13,7 @@ _NO_GPU = ("", "-1", "none", "void", "nodevfiles")
 
 def refuse_unseen_gpu() -> None:
     """Stop a job that was granted a GPU and would run on the CPU."""
-    if jax.default_backend() != "cpu" or jax.config.values["jax_platforms"] == "cpu":
+    if jax.default_backend() != "cpu" or _chosen_cpu():
         return
     for name in ("CUDA_VISIBLE_DEVICES", "SLURM_STEP_GPUS", "SLURM_JOB_GPUS", "ROCR_VISIBLE_DEVICES"):
         if name not in os.environ:
@@ -24,6 +24,10 @@ def refuse_unseen_gpu() -> None:
             f"This job was granted a GPU ({name}={os.environ[name]}), but JAX sees only the CPU. Install the build "
             'for your driver, such as pip install "jax[cuda13]", or set JAX_PLATFORMS=cpu to run on the CPU.'
         )
+
+
+def _chosen_cpu() -> bool:
+    return bool(jax.config.values["jax_platforms"] == "cpu")
 
 
 def jit(function: Callable[..., Any], **options: Any) -> Any:
@@ -40,5 +44,3 @@ def describe_devices() -> str:
     kind, count = jax.local_devices()[0].device_kind, jax.device_count()
     hosts = f" on {jax.process_count()} hosts" if jax.process_count() > 1 else ""
     return (f"{count} x {kind}" if count > 1 else kind) + hosts
-
-

@@ -12,10 +12,9 @@ from typing import Any
 from mvml_jax.errors import InputError
 from mvml_jax.study import description, folder, records, results, study_file
 from mvml_jax.study.keys import Keys, Recipe, named_apart
-from mvml_jax.study.study_file import StudyFile
 from mvml_jax.study.records import Record, TestRows
 from mvml_jax.study.results import Summary
-
+from mvml_jax.study.study_file import StudyFile
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -66,7 +65,10 @@ class Case:
         for own in results.grouped(named_apart(list(self.runs.values())), "method"):
             method, swept = own[0].method, varying(own)
             rows[method] = [
-                Row(results.label(method, {name: runs[0].settings[name] for name in swept if name in runs[0].settings}), runs)
+                Row(
+                    results.label(method, {name: runs[0].settings[name] for name in swept if name in runs[0].settings}),
+                    runs,
+                )
                 for runs in results.grouped(own, "entry")
             ]
         return rows

@@ -11,9 +11,9 @@ from mvml_jax.report import figures
 from mvml_jax.report.cases import Case, Row
 from mvml_jax.report.figures import Figure
 from mvml_jax.report.scores import PAPERS_METRICS
-from mvml_jax.study.columns import HEADINGS
 from mvml_jax.report.significance import LEVEL, Paired, friedman_test, paired_t_test
 from mvml_jax.report.typesetting import Number, ReportTable
+from mvml_jax.study.columns import HEADINGS
 
 _OUTCOMES = ("win", "tie", "loss")
 _TESTS = (

@@ -12,7 +12,7 @@ import jinja2
 import mvml_jax
 from mvml_jax import outputs, paths
 from mvml_jax.errors import InputError, unknown_name
-from mvml_jax.report import comparisons, breakdown, scores, trends
+from mvml_jax.report import breakdown, comparisons, scores, trends
 from mvml_jax.report.cases import Case, collect
 from mvml_jax.report.figures import Figure
 from mvml_jax.report.typesetting import ReportTable
@@ -142,7 +142,9 @@ def _provenance(case: Case) -> ReportTable:
     notes = [" ".join(row.runs[0].notes) for row in firsts]
     versions = ", ".join(f"{name} {version}" for name, version in case.header["versions"].items())
     columns = [("method", [row.name for row in firsts]), ("settings", settings), ("notes of its first run", notes)]
-    return ReportTable("Settings and versions", columns, f"Data hash {case.header['data']['hash'][:16]}; {versions}.", True)
+    return ReportTable(
+        "Settings and versions", columns, f"Data hash {case.header['data']['hash'][:16]}; {versions}.", True
+    )
 
 
 def _slug(text: str) -> str:

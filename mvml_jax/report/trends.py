@@ -8,8 +8,8 @@ from typing import Any
 from mvml_jax.report import figures
 from mvml_jax.report.cases import Case, Row, differences, varying
 from mvml_jax.report.figures import Figure, Line, Panel
-from mvml_jax.study.columns import HEADINGS
 from mvml_jax.report.typesetting import Number, ReportTable
+from mvml_jax.study.columns import HEADINGS
 
 _CURVES = {"loss": "training loss"} | {f"validation_{key}": f"validation {name}" for key, name in HEADINGS.items()}
 _RATES = ("missing_views", "missing_labels", "noise", "train_fraction")

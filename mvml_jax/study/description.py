@@ -16,7 +16,6 @@ from mvml_jax.data.dataset import Dataset
 from mvml_jax.data.protocols import Protocol
 from mvml_jax.data.splits import Split
 
-
 # What a folder means by an option that did not exist when it was made.
 EARLIER = {field.name: field.default for field in dataclasses.fields(Protocol)} | {"duplicates": "independent"}
 

@@ -41,7 +41,11 @@ def _summarised(result: dict[str, Any]) -> Iterator[Record]:
     for run in result["runs"]:
         yield Record(
             entry=Path(run["file"]).stem.removesuffix(records.run_name("", run["split"], run["seed"])),
-            **{name: result[name] for name in ("method", "setting", "settings", "revision", "options") if name in result},
+            **{
+                name: result[name]
+                for name in ("method", "setting", "settings", "revision", "options")
+                if name in result
+            },
             **{name: run[name] for name in ("split", "split_hash", "seed", "failure")},
             metrics={name: figure(summary, run) for name, summary in result["metrics"].items() if not run["failure"]},
             validation=figure(result["validation"], run),

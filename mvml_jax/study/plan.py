@@ -46,7 +46,12 @@ class Entry:
         return Record(*about, revision=self.recipe.revision, options=self.recipe.options)
 
 
-def entries(methods: Any, settings: Mapping[str, Any], sweep: Mapping[str, Sequence[Any]], options: Mapping[str, str] | None = None) -> list[Entry]:
+def entries(
+    methods: Any,
+    settings: Mapping[str, Any],
+    sweep: Mapping[str, Sequence[Any]],
+    options: Mapping[str, str] | None = None,
+) -> list[Entry]:
     """Cross the methods with the sweep. A setting applies to the methods that have it, and one must.
 
     `methods` is one method, a list, text with commas, or a dictionary that names them. `options` are a Recipe's.

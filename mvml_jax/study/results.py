@@ -124,7 +124,9 @@ class Results:
             mark = " *" if best.get(result.method) == result.setting else ""
             lines.append([label(result.method, result.setting) + mark, f"{result.finished}/{len(result.runs)}"])
             lines[-1] += [str(result.metrics.get(name, "-")) for name in shown]
-        lines += [[f"{c.method}, chosen in each split", "", *(str(c.metrics.get(n, "-")) for n in shown)] for c in self.chosen]
+        lines += [
+            [f"{c.method}, chosen in each split", "", *(str(c.metrics.get(n, "-")) for n in shown)] for c in self.chosen
+        ]
         counts = (run["rows"] for result in self.results for run in result.runs)
         scored = columns.what_was_scored(self.scored_against, self.empty_rows, counts)
         notes = [f"{self.data['name']}: {scored}", columns.meanings(shown)]

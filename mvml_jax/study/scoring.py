@@ -34,18 +34,16 @@ class Reference:
     @classmethod
     def of(cls, data: Dataset) -> "Reference":
         if data.truth is not None:
-            known = np.ones_like(data.known) if data.truth_known is None else data.truth_known
-            name, labels = "the truth" if known.all() else "the known entries of the truth", data.truth
+            labels, known = data.truth, np.ones_like(data.known) if data.truth_known is None else data.truth_known
             complete = known.all()
+            name = "the truth" if complete else "the known entries of the truth"
         else:
-            name, labels, known = "the given labels" if data.known.all() else "the known labels", data.labels, data.counted
-            complete = data.known.all() and not data.candidates
-            if data.candidates:
-                name = "the candidates"
-            if data.lists_only and not complete:
+            labels, known, complete = data.labels, data.counted, data.known.all() and not data.candidates
+            name = "the candidates" if data.candidates else "the given labels" if complete else "the known labels"
+            if known.all() and not data.known.all():
                 name = "the listed positives, with unlisted labels as false"
             elif (known != data.known).any():
-                name += ", with blanks as false in labels that list only positives"
+                name += ", with blanks as false in the labels that list only positives"
         return cls(name, labels, known, ~(complete | (known & ~labels).any(axis=1)))
 
 

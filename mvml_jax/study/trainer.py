@@ -74,7 +74,7 @@ class Trainer:
         for data, runs in encoders.by_split(self.data, list(waiting), first.method):
             for fitted in first.method.fit(data.views, runs):
                 if (entry := waiting.get(fitted.run)) is None:
-                    raise InputError(f"{first.name}.fit gave a run twice, or one of its own. Yield each given run once.")
+                    raise InputError(f"{first.name}.fit gave a run twice, or one of its own. Yield each run once.")
                 record = dataclasses.replace(entry.record(fitted.run), notes=list(data.notes))
                 outcome = scoring.score_fitted(record, entry.method, fitted, data, self.reference, self.empty_rows)
                 del waiting[fitted.run]
