@@ -2,6 +2,7 @@
 
 import dataclasses
 import errno
+import itertools
 import json
 import os
 import shutil
@@ -91,7 +92,7 @@ def test_a_network_trains_and_resumes_with_its_own_optimiser(tmp_path):
     network, seen = Descent(hidden=16, epochs=4), []
     list(loop.train(network, DATA.views, [RUN], lambda epoch, weights, constants: seen.append(weights)))
     # One batch is one epoch here, and each step has the clipped length.
-    lengths = [optax.tree.norm(optax.tree.sub(after, before)) for before, after in zip(seen, seen[1:], strict=False)]
+    lengths = [optax.tree.norm(optax.tree.sub(after, before)) for before, after in itertools.pairwise(seen)]
     assert_allclose(lengths, [1e-3] * 4, rtol=1e-2)
     stopped(tmp_path, 2, network=network)
     jax.tree.map(assert_array_equal, fit(tmp_path, network=network), fit(network=network))
