@@ -252,7 +252,7 @@ def test_an_objective_sets_the_thresholds_and_its_runs_stand_apart(tmp_path):
 
 def test_a_feature_that_copies_a_label_stops_the_study():
     with pytest.raises(InputError, match="copy of a label"):
-        mvml_jax.evaluate(Dataset.from_arrays(DATA.truth[:, :2], DATA.truth), "prior")
+        mvml_jax.evaluate(Dataset.from_arrays([*DATA.views, DATA.truth[:, :2]], DATA.truth), "prior")
 
 
 def test_every_option_of_a_protocol_has_a_flag():
