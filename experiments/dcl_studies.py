@@ -10,7 +10,7 @@ from pathlib import Path
 import channels
 from runner import Paper, Study, Variant, main
 
-from mvml_jax.study.caption import read_published
+from mvml_jax.study.study_file import read_published
 
 IMAGE_SETS = ("corel5k", "pascal07", "espgame", "iaprtc12", "mirflickr")
 # The paper does not use emotions. It is here as a small set that anyone can obtain.
