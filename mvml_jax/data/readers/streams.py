@@ -2,19 +2,18 @@
 
 import bz2
 import contextlib
+import functools
 import gzip
 import io
 import lzma
+import shutil
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
 from mvml_jax.data.readers.limits import free_memory
 from mvml_jax.errors import InputError, listed, unreadable
-
-MAX_LINE = 2**26
-"""The letters in one line of text."""
 
 MAX_RATIO = 2000
 """How many times its packed size a large file may unpack to. Only one that repeats itself comes near."""
@@ -43,6 +42,16 @@ def open_bytes(path: Path) -> IO[bytes]:
     return io.BufferedReader(_Unpacked(path), _BUFFER) if is_packed(path) else path.open("rb")
 
 
+def reopener(path: Path) -> Callable[[], IO[bytes]]:
+    """A function that opens a file's content for reading in any order. A packed file is unpacked once, in memory."""
+    if not is_packed(path):
+        return functools.partial(open_bytes, path)
+    content = io.BytesIO()
+    with open_bytes(path) as file:
+        shutil.copyfileobj(file, content)
+    return functools.partial(io.BytesIO, content.getvalue())
+
+
 @contextlib.contextmanager
 def open_text(path: Path, encoding: str | None) -> Iterator[IO[str]]:
     """A file's text, with no byte-order mark and any line ending read as a newline."""
@@ -52,14 +61,6 @@ def open_text(path: Path, encoding: str | None) -> Iterator[IO[str]]:
             yield file
     except UnicodeError:
         raise wrong_encoding(path, encoding) from None
-
-
-def lines(file: IO[str], path: Path) -> Iterator[str]:
-    """The lines of a text, none of which may be longer than the limit."""
-    while line := file.readline(MAX_LINE + 1):
-        if len(line) > MAX_LINE:
-            raise InputError(f"{path} has a line of more than {MAX_LINE:,} letters. Check that it is a data file.")
-        yield line
 
 
 def wrong_encoding(path: Path, encoding: str | None) -> InputError:

@@ -1,38 +1,32 @@
 """Multi-label svmlight files: on each line the labels with commas, then `index:value` pairs."""
 
-import io
 import re
 from pathlib import Path
+from typing import IO
 
 import numpy as np
+import pyarrow.compute as pc
 import scipy.sparse as sp
 
 from mvml_jax.data.readers.contents import Contents
-from mvml_jax.data.readers.limits import check_size
+from mvml_jax.data.readers.limits import MAX_SIDE, check_size
+from mvml_jax.data.readers.matrices.words import Words, blocks_of_lines, repeats
 from mvml_jax.data.readers.options import Options
 from mvml_jax.data.readers.streams import open_text
 from mvml_jax.data.schema import Layout
 from mvml_jax.errors import InputError, unreadable
 
+_FORM = "A line is like 2,5 1:0.5 7:1"
+
 
 def read_svmlight(path: Path, options: Options, model: Layout | None) -> Contents:
     """The features, which stay sparse, and a label for each number that the file uses."""
-    from sklearn.datasets import load_svmlight_file
-
-    declared = None
-    with unreadable(path, "an svmlight file"):
-        with open_text(path, options.encoding) as file:
-            # The extreme classification sets begin with their counts of rows, features and labels.
-            if counts := re.fullmatch(r"(\d+) (\d+) (\d+)\s*", first := file.readline()):
-                declared, first = tuple(map(int, counts.groups())), ""
-                check_size(f"The features of {path}", declared[:2], 0)
-                check_size(f"The labels of {path}", declared[::2])
-            # A row with no label and no feature is written as one space, which the parser would skip.
-            content = re.sub(rb"(?m)^ $", b" qid:0", (first + file.read()).encode())
-        parsed, lists = load_svmlight_file(io.BytesIO(content), dtype=np.float32, multilabel=True, zero_based=True)
-    if not parsed.shape[0] or (declared and declared[0] != parsed.shape[0]):
-        expected = f", but its first line says {declared[0]:,}" if declared else ""
-        raise InputError(f"{path} has {parsed.shape[0]:,} rows{expected}. Check that it is complete.")
+    with unreadable(path, "an svmlight file"), open_text(path, options.encoding) as file:
+        declared, parsed, (label_rows, numbers) = _parse(file, path)
+    if declared and declared[0] != parsed.shape[0]:
+        raise InputError(
+            f"{path} has {parsed.shape[0]:,} rows, but its first line says {declared[0]:,}. Check that it is complete."
+        )
 
     notes = []
     lowest = int(parsed.indices.min(initial=1)) if not declared else 0
@@ -50,14 +44,58 @@ def read_svmlight(path: Path, options: Options, model: Layout | None) -> Content
         features.resize((parsed.shape[0], model.total_width))
         return Contents({"view1": features}, notes=notes)
 
-    numbers = np.array([number for own in lists for number in own])
     used = np.union1d(numbers, np.arange(declared[2] if declared else 0))
-    if (used % 1).any():
-        raise InputError(f"{path} has the label {used[used % 1 != 0][0]}. Labels must be whole numbers, with commas.")
-    check_size(f"The labels of {path}", (len(lists), len(used)))
-    labels = np.zeros((len(lists), len(used)), bool)
-    labels[np.repeat(np.arange(len(lists)), [len(own) for own in lists]), np.searchsorted(used, numbers)] = True
+    check_size(f"The labels of {path}", (parsed.shape[0], len(used)))
+    labels = np.zeros((parsed.shape[0], len(used)), bool)
+    labels[label_rows, np.searchsorted(used, numbers)] = True
     if not options.unlisted:
         notes.append("Labels that a row does not list were read as false. Otherwise give --unlisted=unknown.")
     fields = {"label_names": [str(int(number)) for number in used]}
     return Contents({"view1": features}, labels, fields=fields, layout={"first_index": first_index}, notes=notes)
+
+
+def _parse(file: IO[str], path: Path) -> tuple[tuple[int, ...], sp.csr_array, np.ndarray]:
+    """The counts that the file declares, if any; its features as they are numbered; its labels' rows and numbers."""
+    declared: tuple[int, ...] = ()
+    parts, labels = [], []
+    rows = stored = 0
+    for text, line in blocks_of_lines(file, path):
+        # The extreme classification sets begin with their counts of rows, features and labels.
+        if line == 1 and (counts := re.match(r"(\d+)[ \t]+(\d+)[ \t]+(\d+)[ \t]*(?=\n)", text)):
+            declared, text = tuple(map(int, counts.groups())), text[counts.end() :]
+            check_size(f"The features of {path}", declared[:2], 0)
+            check_size(f"The labels of {path}", declared[::2])
+        part, (own_rows, numbers) = _block(text, str(path), line)
+        parts.append(part)
+        labels.append(np.array([own_rows + rows, numbers], np.int64))
+        rows, stored = rows + part.shape[0], stored + part.nnz + len(numbers)
+        check_size(f"The features of {path}", (rows, part.shape[1] - 1), stored, itemsize=12)
+    if not rows:
+        raise InputError(f"{path} has no rows. Check that it is complete.")
+    width = max(part.shape[1] for part in parts)
+    for part in parts:
+        part.resize((part.shape[0], width))
+    return declared, sp.vstack(parts, format="csr"), np.hstack(labels)
+
+
+def _block(text: str, source: str, line: int) -> tuple[sp.csr_array, tuple[np.ndarray, np.ndarray]]:
+    # A row with no label and no feature is written as one space.
+    text = re.sub(r"(?m)^ $", " qid:0", text) if "\n \n" in f"\n{text}\n" else text
+    words = Words.of(re.sub("#.*", "", text), b",:", source, line)
+    opens_line = words.opens_line
+    rows = np.cumsum(opens_line, dtype=np.int32) - 1
+    is_index, is_value = words.after == ord(":"), words.before == ord(":")
+    is_label = ~is_index & ~is_value
+    unpaired = (is_index != np.append((is_value & ~opens_line)[1:], False)) | (is_value & (is_index | opens_line))
+    words.refuse(unpaired | (is_label & ~opens_line & ~np.roll(is_label, 1)), f"it is out of place. {_FORM}")
+
+    is_index &= ~pc.equal(words.texts, "qid").to_numpy(zero_copy_only=False)
+    indices, labels = words[is_index], words[is_label]
+    columns, numbers = indices.numbers(_FORM), labels.numbers(_FORM)
+    labels.refuse(~(abs(numbers) < 2**53) | (numbers != np.round(numbers)), "labels must be whole numbers")
+    indices.refuse(~(columns >= 0) | (columns != np.round(columns)), "an index must be a whole number, 0 or more")
+    indices.refuse(columns > MAX_SIDE, f"the index is too large. The limits are {MAX_SIDE:,} rows or columns")
+    indices.refuse(repeats(rows[is_index], columns), "the line has this index twice")
+    entries = words[np.roll(is_index, 1)].numbers(_FORM), (rows[is_index], columns.astype(np.int32))
+    features = sp.csr_array(entries, shape=(int(opens_line.sum()), int(columns.max(initial=0)) + 1))
+    return features, (rows[is_label], numbers)

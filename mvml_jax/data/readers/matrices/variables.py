@@ -1,17 +1,21 @@
 """Named matrices, from a MATLAB or NPZ file, as features and labels."""
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
+from mvml_jax.data.raw import RawView
 from mvml_jax.data.readers.contents import Contents
+from mvml_jax.data.readers.limits import check_size
+from mvml_jax.data.readers.matrices.lazy import Unusable, usable
 from mvml_jax.data.readers.options import Options, terms
 from mvml_jax.errors import InputError, listed, unknown_name
 
-_FEATURES = ("X", "data", "dataMVML", "view", "views", "features")
-_LABELS = ("label", "labels", "target", "targets", "Y")
+FEATURES = ("X", "data", "dataMVML", "view", "views", "features")
+_TARGETS = ("label", "labels", "target", "targets", "Y")
 _CANDIDATES = ("partial_labels", "candidate_labels", "partial_target", "candidates")
 # For files that hold their own split: the training features and labels, then the test features and labels.
 _PARTS = (
@@ -19,16 +23,21 @@ _PARTS = (
     ("xt", "yt", "xs", "ys"),
     ("X_train", "Y_train", "X_test", "Y_test"),
 )
+LABELS = (*_TARGETS, *_CANDIDATES, *(name for names in _PARTS for name in names[1::2]))
+"""The usual names of labels."""
+OF_LABELS = (*LABELS, "truth", "known", "has_candidates", "label_name", "label_names")
+"""The usual names of the labels and of all that describes them."""
 # A field of the Dataset, the option that names its variable, and the usual names.
 _COLUMNS = (
     ("ids", "id", ("ids",)),
     ("groups", "groups", ("groups",)),
     ("trusted", "trusted", ("trusted",)),
     ("parts", "parts", ("parts",)),
+    ("weights", "weights", ()),
 )
 
 
-class _Variables:
+class _Finder:
     """A file's variables, found by a name that the user gave or by their usual names."""
 
     def __init__(self, values: Mapping[str, Any], source: str) -> None:
@@ -36,7 +45,7 @@ class _Variables:
         self.used: set[str] = set()
 
     def matching(self, names: Sequence[str]) -> list[str]:
-        return [name for name in self.values if name.lower() in {wanted.lower() for wanted in names}]
+        return matching(self.values, names)
 
     def find(self, given: Any, usual: Sequence[str] = (), flag: str = "") -> list[str]:
         """The names that the user gave, or else the one usual name that the file has, or none."""
@@ -55,27 +64,59 @@ class _Variables:
         return found
 
     def one(self, given: Any, usual: Sequence[str], flag: str) -> Any:
-        return next((self.values[name] for name in self.find(given, usual, flag)), None)
+        return next((usable(self.values[name]) for name in self.find(given, usual, flag)), None)
+
+    def names(self, usual: Sequence[str]) -> list[str]:
+        """The texts of a variable that only gives names. One that cannot be read is left unused."""
+        for name in self.matching(usual):
+            if not isinstance(self.values[name], Unusable):
+                self.used.add(name)
+                return texts(self.values[name])
+        return []
 
     def matrix(self, value: Any, name: str) -> Any:
-        if isinstance(value, np.ndarray) and value.ndim == 1:
-            value = value[:, None]
-        if not (sp.issparse(value) or isinstance(value, np.ndarray)) or value.dtype.kind not in "buif":
-            raise InputError(f"{name} in {self.source} is not a matrix of real numbers. Name another variable.")
-        if value.ndim != 2 or 0 in value.shape:
-            raise InputError(f"{name} in {self.source} has shape {value.shape}; it must be a matrix, not empty.")
+        return as_matrix(value, name if name == self.source else f"{name} in {self.source}")
+
+
+def matching(values: Mapping[str, Any], names: Sequence[str]) -> list[str]:
+    """The variables with one of these names, in any case."""
+    wanted = {name.lower() for name in names}
+    return [name for name in values if name.lower() in wanted]
+
+
+def as_matrix(value: Any, what: str) -> Any:
+    """A variable that must be a matrix of real numbers, or a raw view. A vector is one column."""
+    if isinstance(usable(value), RawView):
         return value
+    if isinstance(value, np.ndarray) and value.ndim == 1:
+        value = value[:, None]
+    if not (sp.issparse(value) or isinstance(value, np.ndarray)) or value.dtype.kind not in "buif":
+        raise InputError(f"{what} is not a matrix of real numbers. Name another variable.")
+    if value.ndim != 2 or 0 in value.shape:
+        raise InputError(f"{what} has shape {value.shape}; it must be a matrix, not empty.")
+    check_size(what, value.shape, value.size, itemsize=0)
+    return value
 
 
-def arrange(values: Mapping[str, Any], source: str, options: Options, widths: Sequence[int] | None) -> Contents:
-    """Find the features and labels among `values`. For a model, give the `widths` that the first view may have."""
-    file = _Variables(values, source)
+def find_views(values: Mapping[str, Any], source: str, features: Any) -> list[dict[str, Any]]:
+    """The views of each of a file's parts, by the names of their variables."""
+    return _views(_Finder(values, source), features, Options())
+
+
+def arrange(
+    values: Mapping[str, Any], source: str, options: Options, widths: Sequence[int] | None, prefer_rows: bool = False
+) -> Contents:
+    """Find the features and labels among `values`. For a model, give the `widths` that the first view may have.
+
+    With `prefer_rows`, the samples are the rows wherever the shapes allow it, as is NumPy's custom.
+    """
+    file = _Finder(values, source)
     features, labels = options.features, options.labels
-    if not features and not options.views and not file.matching(_FEATURES):
+    if not features and not options.views and not file.matching(FEATURES):
         for usual in _PARTS:
-            if all(len(file.matching([name])) == 1 for name in usual):
-                names = [file.matching([name])[0] for name in usual]
-                features, labels = ",".join(names[::2]), labels or ",".join(names[1::2])
+            found = [file.matching([name]) for name in usual]
+            if all(len(names) == 1 for names in (found[::2] if widths else found)):
+                features, labels = ",".join(found[0] + found[2]), labels or found[1] + found[3]
                 break
     parts = _views(file, features, options)
     targets = {} if widths else _targets(file, labels, options)
@@ -87,8 +128,10 @@ def arrange(values: Mapping[str, Any], source: str, options: Options, widths: Se
     views, matrices = [], []
     for index, part in enumerate(parts):
         named = {names[index]: file.matrix(values[names[index]], names[index]) for names in targets.values()}
-        rows = _count_rows(part, named, source, options, widths, notes)
-        views.append(_upright_views(part, rows, options, notes))
+        upright = prefer_rows and _may_be_upright([*part.values(), *named.values()], widths)
+        own = dataclasses.replace(options, samples="rows") if upright and not options.samples else options
+        rows = _count_rows(part, named, source, own, widths, notes)
+        views.append(_upright_views(part, rows, own, notes))
         matrices.append({role: _upright(named[names[index]], rows) for role, names in targets.items()})
     if len({len(part) for part in views}) > 1:
         raise InputError(f"The training and test parts of {source} differ in their number of views.")
@@ -99,14 +142,15 @@ def arrange(values: Mapping[str, Any], source: str, options: Options, widths: Se
         sizes = [part[0].shape[0] for part in views]
         fields["parts"] = np.repeat(["train", "test"] if len(parts) == 2 else ["train", "validation", "test"], sizes)
     fields |= _side_fields(file, options, stacked[0].shape[0], bool(targets))
-    view_names = _texts(file.one(None, ("view_name", "view_names"), "view"))
+    view_names = file.names(("view_name", "view_names"))
     if options.views or not view_names or len(set(view_names)) != len(stacked):
         view_names = list(options.views or (f"view{i + 1}" for i in range(len(stacked))))
-    feature_names = tuple(tuple(_texts(file.one(None, [f"feature_names/{name}"], "view"))) for name in view_names)
-    if [len(names) for names in feature_names] == [view.shape[1] for view in stacked]:
+    feature_names = tuple(tuple(file.names([f"feature_names/{name}"])) for name in view_names)
+    fitting = all(len(names) in (0, view.shape[1]) for names, view in zip(feature_names, stacked, strict=True))
+    if fitting and any(feature_names):
         fields["feature_names"] = feature_names
     for name in file.find(None, ["has_candidates"]):
-        fields["candidates"] = bool(np.any(values[name]))
+        fields["candidates"] = bool(np.any(usable(values[name])))
     if "truth" in targets and not options.truth and targets["truth"] != ["truth"]:
         notes.append(f"{targets['labels'][0]} holds the candidates and {targets['truth'][0]} the truth.")
     unused = [name for name in values if name not in file.used]
@@ -116,7 +160,7 @@ def arrange(values: Mapping[str, Any], source: str, options: Options, widths: Se
     return Contents(views_by_name, fields.pop("labels", None), fields=fields, notes=list(dict.fromkeys(notes)))
 
 
-def _views(file: _Variables, features: str | None, options: Options) -> list[dict[str, Any]]:
+def _views(file: _Finder, features: Any, options: Options) -> list[dict[str, Any]]:
     """The views of each of the file's parts, by the names of their variables."""
     if options.views:
         options.refuse(["features"], "views that --view names")
@@ -126,7 +170,7 @@ def _views(file: _Variables, features: str | None, options: Options) -> list[dic
         parts = [{name: file.values[name] for name in part} for part in zip(*names, strict=True)]
     else:
         parts = []
-        for name in file.find(features, _FEATURES, "features"):
+        for name in file.find(features, FEATURES, "features"):
             value = file.values[name]
             cell = isinstance(value, list) and value
             parts.append({f"{name}{{{i + 1}}}": x for i, x in enumerate(value)} if cell else {name: value})
@@ -138,14 +182,18 @@ def _views(file: _Variables, features: str | None, options: Options) -> list[dic
     return [{name: file.matrix(value, name) for name, value in part.items()} for part in parts]
 
 
-def _targets(file: _Variables, labels: Any, options: Options) -> dict[str, list[str]]:
+def _targets(file: _Finder, labels: Any, options: Options) -> dict[str, list[str]]:
     """The variables of the labels and, where there is one, of the truth."""
     truth = file.find(options.truth, ("truth",), "truth")
     given = file.find(labels, _CANDIDATES, "labels")
     if given and not truth and given == file.matching(_CANDIDATES):
-        truth = file.find(None, _LABELS, "truth")
-    given = given or file.find(None, _LABELS, "labels")
+        truth = file.find(None, _TARGETS, "truth")
+    given = given or file.find(None, _TARGETS, "labels")
     return {role: names for role, names in [("labels", given), ("truth", truth)] if given and names}
+
+
+def _may_be_upright(matrices: Sequence[Any], widths: Sequence[int] | None) -> bool:
+    return len({matrix.shape[0] for matrix in matrices}) == 1 and (not widths or matrices[0].shape[1] in widths)
 
 
 def _count_rows(
@@ -202,31 +250,41 @@ def _stacked(blocks: Sequence[Any], source: str) -> Any:
     return sp.vstack([sp.csr_array(x) for x in blocks]) if any(map(sp.issparse, blocks)) else np.concatenate(blocks)
 
 
-def _side_fields(file: _Variables, options: Options, rows: int, labelled: bool) -> dict[str, Any]:
+def _side_fields(file: _Finder, options: Options, rows: int, labelled: bool) -> dict[str, Any]:
     """Masks, ids, groups and names."""
     fields = {}
     for mask in ["present", "known"] if labelled else ["present"]:
         for name in file.find(getattr(options, mask), (mask,), mask):
             matrix = _upright(file.matrix(file.values[name], name), rows)
+            check_size(f"{name} in {file.source}", matrix.shape)
             fields[mask] = matrix.toarray() if sp.issparse(matrix) else matrix
             if not np.isin(fields[mask], (0, 1)).all():
                 raise InputError(f"{name} in {file.source} must hold only 0 and 1, as it marks what is {mask}.")
     for field, option, usual in _COLUMNS:
+        # In other files, a variable with this name often weighs the views or the features.
+        usual = ("weights",) if field == "weights" and "present" in fields and "view_names" in file.values else usual
         value = file.one(getattr(options, option), usual, option)
         if value is not None:
-            fields[field] = np.ravel(value) if field == "trusted" else _texts(value)
-    label_names = file.one(None, ("label_name", "label_names"), "labels")
-    if labelled and label_names is not None:
-        fields["label_names"] = _texts(label_names)
+            fields[field] = _vector(value) if field in ("trusted", "weights") else texts(value)
+    if labelled and (label_names := file.names(("label_name", "label_names"))):
+        fields["label_names"] = label_names
     return fields
 
 
-def _texts(value: Any) -> list[str]:
-    """A vector or a cell as texts, with whole numbers written as such."""
-    if value is None:
-        return []
-    items = (
-        np.ravel(value.toarray() if sp.issparse(value) else value).tolist() if not isinstance(value, list) else value
-    )
-    items = [item.item() if isinstance(item, np.ndarray) and item.size == 1 else item for item in items]
-    return [str(int(item) if isinstance(item, float) and item.is_integer() else item) for item in items]
+def texts(value: Any) -> list[str]:
+    """A vector or a cell as texts, with whole numbers written as such, and nothing for NaN or an empty item."""
+    return [_text(item) for item in (value if isinstance(value, list) else _vector(value).tolist())]
+
+
+def _text(item: Any) -> str:
+    if isinstance(usable(item), np.ndarray) and item.size <= 1:
+        item = item.item() if item.size else ""
+    if isinstance(item, float):
+        return "" if np.isnan(item) else str(int(item) if item.is_integer() else item)
+    return item.decode(errors="backslashreplace") if isinstance(item, bytes) else str(item)
+
+
+def _vector(value: Any) -> np.ndarray:
+    if sp.issparse(value):
+        check_size("A sparse variable", value.shape)
+    return np.ravel(value.toarray() if sp.issparse(value) else usable(value))
