@@ -4,6 +4,8 @@ import contextlib
 import csv
 import os
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -69,6 +71,30 @@ def test_top_k_and_thresholds():
     assert_array_equal(predict(*DATA, "--threshold"), scores > mvml_jax.Classifier.load("model").thresholds_)
 
 
+def test_the_suffix_names_the_format():
+    assert main(["predict", "--model=model", *DATA, "--out=scores.parquet"]) == 0
+    scores = pd.read_parquet("scores.parquet").set_index("key")
+    assert list(scores.columns) == NAMES and scores.index[-1] == "@me"
+    assert_allclose(scores, predict(*DATA), atol=1e-6)
+
+
+def test_a_reader_that_leaves_early_is_no_error():
+    command = [sys.executable, "-m", "mvml_jax", "predict", "--model=model", *DATA]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
+        process.stdout.close()
+        messages = process.stderr.read().splitlines()
+    assert process.returncode == 0 and all(line.startswith("note: ") for line in messages)
+
+
+def test_an_objective_in_a_folder_with_brackets():
+    folder = "Project [2024]/model"
+    assert main(["fit", *TRAINING[:4], "--method=linear", "--objective=recall=0.9", f"--out={folder}"]) == 0
+    model, labels = mvml_jax.Classifier.load(folder), pd.read_csv("main.csv")[NAMES].to_numpy()
+    found = ((model.held_out_proba_ > model.thresholds_) & (labels == 1)).sum(axis=0)
+    assert_allclose(found / (labels == 1).sum(axis=0), 0.9, atol=0.07)
+    assert model.objective == "recall=0.9" and len(set(model.thresholds_)) == 3
+
+
 def test_audit_lists_every_positive_by_id(capsys):
     assert main(["audit", *TRAINING, "--out=suspects.csv"]) == 0
     with open("suspects.csv", newline="") as file:
@@ -84,7 +110,7 @@ def test_a_stopped_fit_continues_to_the_same_model(monkeypatch, capsys):
 
     def log_and_stop(job, *arguments):
         log(job, *arguments)
-        job.stopping = True
+        job.signals.stopping = True
 
     with monkeypatch.context() as patch:
         patch.setattr(Job, "log", log_and_stop)
@@ -100,6 +126,10 @@ def test_a_stopped_fit_continues_to_the_same_model(monkeypatch, capsys):
     [
         (["predict", "--model=model", "--data=lab.csv"], "fitted on: x1, x2, site"),
         (["predict", "--model=model", *DATA, "--out=main.csv"], "one of the input files"),
+        (["predict", "--model=model", "--data=~/main.csv", "--out=main.csv"], "one of the input files"),
+        (["predict", "--model=model", *DATA, "--out=model/model.json"], "lies inside"),
+        (["predict", "--model=model", *DATA, "--out=scores.xls"], "not written"),
+        (["fit", *TRAINING, "--out=gs://bucket/model"], "gcsfuse"),
         (["predict", "--model=model", "--view=labs=lab.csv"], "Did you mean 'lab'"),
         (["predict", "--model=model", *DATA, "--threshold=2"], "probability"),
         (["predict", "--model=.", *DATA], "not a saved model"),
@@ -109,7 +139,8 @@ def test_a_stopped_fit_continues_to_the_same_model(monkeypatch, capsys):
         (["describe"], "--data=FILE"),
     ],
 )
-def test_bad_input_gives_one_line_and_changes_nothing(command, message, capsys):
+def test_bad_input_gives_one_line_and_changes_nothing(command, message, capsys, monkeypatch):
+    monkeypatch.setenv("HOME", os.getcwd())
     before = {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
     assert main(command) == BAD_INPUT
     last = capsys.readouterr().err.splitlines()[-1]

@@ -39,6 +39,7 @@ def run(flags: argparse.Namespace) -> None:
 
     from mvml_jax import outputs, paths
     from mvml_jax.estimator import explanations, storage
+    from mvml_jax.jobs import compile_cache
 
     outputs.check_format(flags.out)
     saved = storage.load(flags.model, training=True)
@@ -49,13 +50,14 @@ def run(flags: argparse.Namespace) -> None:
     data = data_flags.load_data(flags, layout=model.layout)
     rows_given = data_flags.load_data(of_training, layout=model.layout) if given else None
     training = explanations.training_among(saved, data, rows_given)
-    if flags.rows or len(data) == 1:
-        table = explanations.for_each(model, data, _rows(flags.rows or "all", data), training, flags.top)
-        if training is None:
-            print("note: Give the training rows as --training to see those most like each row.", file=sys.stderr)
-    else:
-        table, note = explanations.overall(saved, data, training, flags.top)
-        print(f"note: {note}", file=sys.stderr)
+    with compile_cache.in_use():
+        if flags.rows or len(data) == 1:
+            table = explanations.for_each(model, data, _rows(flags.rows or "all", data), training, flags.top)
+            if training is None:
+                print("note: Give the training rows as --training to see those most like each row.", file=sys.stderr)
+        else:
+            table, note = explanations.overall(saved, data, training, flags.top)
+            print(f"note: {note}", file=sys.stderr)
     if destination:
         outputs.write_table(destination, list(table.items()))
         print(f"Wrote {len(table['label']):,} lines to {flags.out}.", file=sys.stderr)

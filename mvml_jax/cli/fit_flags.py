@@ -25,7 +25,6 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--duplicates",
         choices=["grouped", "independent"],
-        default="grouped",
         help="whether rows that repeat each other are held out together (default: grouped)",
     )
     add_objective(parser)
@@ -48,7 +47,7 @@ def trained(flags: argparse.Namespace, out: Path | None) -> Iterator["Training"]
 
     from mvml_jax.data.leaks import refuse_copies
     from mvml_jax.estimator import fitting
-    from mvml_jax.jobs import runtime
+    from mvml_jax.jobs import folder, runtime
     from mvml_jax.jobs.job import Job
     from mvml_jax.models import registry
     from mvml_jax.models.decisions import Objective
@@ -56,6 +55,12 @@ def trained(flags: argparse.Namespace, out: Path | None) -> Iterator["Training"]
     method, objective = registry.create(flags.method, settings), Objective.parse(flags.objective)
     data = data_flags.load_data(flags)
     refuse_copies(data)
+    work = None if out is None or paths.is_stream(out) else paths.beside(paths.resolved(out), ".unfinished")
+    # A stopped fit keeps its split. One that does not state its rule is from before repeated rows were grouped.
+    defaults = {"duplicates": "independent", **registry.settings_of(registry.create(flags.method))}
+    if flags.duplicates is None:
+        stopped = work and folder.stored_identity(work)
+        flags.duplicates = (defaults | stopped)["duplicates"] if stopped else "grouped"
     run = fitting.training_run(data, flags.seed, flags.duplicates)
     identity = {
         "data": data.fingerprint(),
@@ -64,10 +69,9 @@ def trained(flags: argparse.Namespace, out: Path | None) -> Iterator["Training"]
         "duplicates": flags.duplicates,
         **registry.settings_of(method),
     }
-    work = None if out is None or paths.is_stream(out) else paths.beside(paths.resolved(out), ".unfinished")
-    with contextlib.ExitStack() as cleanup, Job(work, identity, flags.checkpoint_seconds) as job:
+    with contextlib.ExitStack() as cleanup, Job(work, identity, flags.checkpoint_seconds, defaults=defaults) as job:
         job.progress.say(f"Fitting {flags.method} on {len(data):,} rows, on {runtime.describe_devices()}.")
-        job.progress.begin(1)
+        job.progress.begin(1, flags.method)
         try:
             training = fitting.fit(data, method, dataclasses.replace(run, job=job), objective)
         except InputError:  # The same command would only fail again, and another must not be refused.

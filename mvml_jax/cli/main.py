@@ -4,6 +4,7 @@ Command modules import the library inside `run`, so help and flag errors come wi
 """
 
 import argparse
+import gc
 import importlib
 import os
 import select
@@ -85,4 +86,8 @@ def main(argv: Sequence[str]) -> int:
 
 def run() -> None:
     """The console script."""
-    sys.exit(main(sys.argv[1:]))
+    # Full collections walk every object that the imports made, as they load and at exit: a quarter of a short command.
+    gc.set_threshold(*gc.get_threshold()[:2], 1000)
+    status = main(sys.argv[1:])
+    gc.freeze()
+    sys.exit(status)

@@ -39,6 +39,7 @@ def run(flags: argparse.Namespace) -> None:
 
     from mvml_jax import outputs
     from mvml_jax.estimator import storage
+    from mvml_jax.jobs import compile_cache
     from mvml_jax.models.decisions import Rules
 
     outputs.check_format(flags.out)
@@ -48,7 +49,8 @@ def run(flags: argparse.Namespace) -> None:
         print(f"note: {empty:,} rows have no view, so their scores say nothing about them.", file=sys.stderr)
     for note in Rules(unannotated=model.rules.unannotated).notes(model.label_names):
         print(f"note: {note}", file=sys.stderr)
-    scores = model.scores(model.encoded(data))
+    with compile_cache.in_use():
+        scores = model.scores(model.encoded(data))
     if flags.top_k:
         columns = _best(model, scores, flags.top_k)
     elif flags.threshold:

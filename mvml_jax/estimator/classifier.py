@@ -1,17 +1,18 @@
 """The scikit-learn estimator."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import ClassifierTags, Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from mvml_jax import metrics, paths
+from mvml_jax.data.batch import Batch, gather
 from mvml_jax.data.dataset import Dataset
 from mvml_jax.data.schema import Layout
 from mvml_jax.errors import InputError
@@ -97,6 +98,19 @@ class Classifier(BaseEstimator):
     def predict(self, X: Any) -> Int[np.ndarray, "rows labels"]:
         """1 where a label's probability is above its threshold, and otherwise 0."""
         return (self.predict_proba(X) > self.thresholds_).astype(int)
+
+    def encode(self, X: Any) -> tuple[tuple[np.ndarray, ...], Bool[np.ndarray, "rows views"]]:
+        """The arguments of `predict_encoded`: a dense float32 matrix for each view, and which views each row has."""
+        check_is_fitted(self)
+        data = self._model.encoded(inputs.new_data(X, self.layout_))
+        batch = gather(data.views, data.present, np.arange(len(data)))
+        return batch.views, batch.present
+
+    def predict_encoded(self, views: Sequence[Any], present: Bool[Any, "rows views"]) -> Float[Any, "rows labels"]:
+        """`predict_proba` as a pure function of arrays, for `jax.jit` and `jax.export`. A missing view is zeros."""
+        check_is_fitted(self)
+        model = self._model
+        return model.rules.apply(model.method.predict(model.device_state, Batch(tuple(views), present)))
 
     def score(self, X: Any, y: Any = None) -> float:
         """Average precision over the known labels: within each row or, for a single label, over the rows.

@@ -14,6 +14,7 @@ from mvml_jax.data.protocols import training_split
 from mvml_jax.data.splits import Run
 from mvml_jax.errors import InputError, listed
 from mvml_jax.estimator.model import Model, finite
+from mvml_jax.jobs import compile_cache
 from mvml_jax.models import decisions
 from mvml_jax.models.base import Fitted, Method
 
@@ -38,6 +39,7 @@ class Training:
             return self.held_out
         return self._ask(self.model.method.confidence)
 
+    @compile_cache.in_use()
     def _ask(self, question: Any) -> np.ndarray:
         fitted = dataclasses.replace(self.fitted, state=self.model.device_state)
         return finite(np.asarray(question(self.model.encoded(self.data).views, fitted)))
@@ -52,6 +54,7 @@ def training_run(data: Dataset, seed: int, duplicates: str = "grouped") -> Run:
     return Run(training_split(data, seed, duplicates), seed)
 
 
+@compile_cache.in_use()
 def fit(data: Dataset, method: Method, run: Run, objective: decisions.Objective | None = None) -> Training:
     """Fit a method on the run from `training_run`. An objective sets the thresholds from held-out scores."""
     encoding = encoders.fit(data, run.split, method)

@@ -43,7 +43,8 @@ class Model:
             fits = isinstance(leaf, np.ndarray) and leaf.dtype.kind in "buif" and leaf.itemsize <= 4
             return jax.device_put(leaf) if fits else leaf
 
-        return jax.tree.map(place, self.state)
+        with jax.ensure_compile_time_eval():  # The first use may be under `jit`, whose tracers must not be kept.
+            return jax.tree.map(place, self.state)
 
     def checked_thresholds(self, values: Any) -> Float[np.ndarray, " labels"]:
         """Thresholds from one number, one for each label, or some by name."""
