@@ -1,17 +1,20 @@
 """What a Dataset holds, and what in it looks wrong."""
 
+import collections
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 from tabulate import tabulate
 
-from mvml_jax.data.dataset import Dataset
+from mvml_jax.data import leaks, repeats
+from mvml_jax.data.dataset import Dataset, exact_view, layout_of
+from mvml_jax.data.raw import RawView
+from mvml_jax.data.schema import UNIT_NAMES, Column
 from mvml_jax.data.views import Matrix, dense
 from mvml_jax.errors import listed
 
 _MOST_ROWS_SHOWN = 20
 _FEW_POSITIVES = 5
-_BLOCK_VALUES = 2**22
 _PLACEHOLDERS = (-9999, -999, -99, 9999, 99999)
 
 
@@ -22,6 +25,8 @@ def describe(data: Dataset) -> str:
         facts.append(_count(len(np.unique(data.groups)), "group"))
     if data.trusted is not None:
         facts.append(_count(data.trusted.sum(), "trusted row"))
+    if data.weights is not None:
+        facts.append(f"weights from {data.weights.min():g} to {data.weights.max():g}")
     if data.parts is not None:
         parts = zip(*np.unique(data.parts, return_counts=True), strict=True)
         facts.append(f"its own parts ({listed(f'{name} {count:,}' for name, count in parts)})")
@@ -36,28 +41,41 @@ def findings(data: Dataset) -> list[str]:
     found = list(_label_findings(data))
     if empty := (~data.present.any(axis=1)).sum():
         found.append(f"{_count(empty, 'row')} with no view: they are left out of training.")
-    signature = np.zeros(len(data))
-    for at, (view, present) in enumerate(zip(data.views, data.present.T, strict=True)):
-        names = data.feature_names[at] if data.feature_names else None
-        found += _view_findings(data, at, names)
-        signature += np.where(present, _signature(view, at), at)
-    usable = data.present.any(axis=1)
+    for at, view in enumerate(data.views):
+        if not data.present[:, at].any():
+            found.append(f"No row has the view {data.view_names[at]}. Leave it out.")
+        elif not isinstance(view, RawView):
+            found += _view_findings(data, at, data.feature_names[at] if data.feature_names else None)
+    if copied := leaks.copies(data):
+        found.append(f"Features that equal a label, which gives the answer away; see --ignore: {listed(copied)}.")
+    sets = repeats.repeat_sets(data.views, data.present)
     groups = np.arange(len(data)) if data.groups is None else data.groups
-    distinct = np.unique(np.stack([signature, groups])[:, usable], axis=1)[0]
-    if repeats := len(distinct) - len(np.unique(distinct)):
+    if repeated := np.unique(np.stack([sets, groups]), axis=1).shape[1] - len(np.unique(sets)):
         found.append(
-            f"{_count(repeats, 'row')} with the same features as another. If they are copies of one sample, "
-            "test scores will flatter: give them one id, or name their group with --groups."
+            f"{_count(repeated, 'row')} with the same features as another, or nearly. "
+            "By default, such rows stay on one side of every split."
         )
     return found
 
 
 def _views(data: Dataset) -> str:
-    rows = [
-        [name, view.shape[1], "dense" if isinstance(view, np.ndarray) else "sparse", has.sum(), f"{1 - has.mean():.1%}"]
-        for name, view, has in zip(data.view_names, data.views, data.present.T, strict=True)
-    ]
-    return _table(rows, ["view", "features", "stored", "rows", "missing"])
+    rows = []
+    for view, described, has in zip(data.views, layout_of(data).views, data.present.T, strict=True):
+        if isinstance(view, RawView):
+            encoder = view.encoder if isinstance(view.encoder, str) else "your encoder"
+            shape = ["", "raw", f"{view.kind}, for {encoder}"]
+        else:
+            shape = [view.shape[1], "dense" if isinstance(view, np.ndarray) else "sparse", _kinds(described.columns)]
+        rows.append([described.name, *shape[:2], has.sum(), f"{1 - has.mean():.1%}", shape[2]])
+    return _table(rows, ["view", "features", "stored", "rows", "missing", "columns"])
+
+
+def _kinds(columns: Sequence[Column]) -> str:
+    kinds = collections.Counter(
+        "categories" if own.categories else "vectors" if own.size else UNIT_NAMES.get(own.unit or "", "numbers")
+        for own in columns
+    )
+    return ", ".join(f"{kind}: {count:,}" for kind, count in kinds.items())
 
 
 def _patterns(data: Dataset) -> Iterator[str]:
@@ -85,8 +103,11 @@ def _labels(data: Dataset) -> Iterator[str]:
         f"A row has {positives.sum() / len(data):.2f} labels on average; "
         f"{(~data.labels.any(axis=1)).sum():,} rows have none. {1 - data.known.mean():.1%} of the labels are unknown."
     )
-    if data.truth is not None and data.labels.any():
-        summary += f" By the truth, {1 - data.truth[data.labels].mean():.1%} of the given positives are false."
+    checked = data.labels if data.truth_known is None else data.labels & data.truth_known
+    if data.truth is not None and checked.any():
+        summary += f" By the truth, {1 - data.truth[checked].mean():.1%} of the given positives are false."
+    if data.truth_known is not None:
+        summary += f" {1 - data.truth_known.mean():.1%} of the truth is unknown, and is not scored."
     yield summary
 
 
@@ -117,10 +138,7 @@ def _label_findings(data: Dataset) -> Iterator[str]:
 
 
 def _view_findings(data: Dataset, at: int, names: Sequence[str] | None) -> Iterator[str]:
-    view, name, rows = data.views[at], data.view_names[at], np.flatnonzero(data.present[:, at])
-    if not len(rows):
-        yield f"No row has the view {name}. Leave it out."
-        return
+    view, name, rows = exact_view(data, at), data.view_names[at], np.flatnonzero(data.present[:, at])
     low, high = _extremes(view, rows)
 
     def named(columns: Iterable[int]) -> str:
@@ -131,19 +149,6 @@ def _view_findings(data: Dataset, at: int, names: Sequence[str] | None) -> Itera
     suspicious = np.flatnonzero((low < high) & (np.isin(low, _PLACEHOLDERS[:3]) | np.isin(high, _PLACEHOLDERS[3:])))
     if placeholders := [int(column) for column in suspicious if _has_placeholder(dense(view[:, [column]], rows))]:
         yield f"Features of {name} with a lone value such as -999; blank it if it means empty: {named(placeholders)}."
-    # A copy of a label has two values and, in those rows, the label's own sum against any weights.
-    two_valued = np.flatnonzero((low == 0) & (high == 1))
-    if len(two_valued) and data.label_names:
-        weights = np.random.default_rng(0).integers(1, 2**30, len(rows)).astype(float)
-        common = data.labels[rows][:, data.labels[rows].sum(axis=0) >= _FEW_POSITIVES]
-        sums = sum(weights[block] @ (view[rows[block]][:, two_valued] == 1) for block in _blocks(view, len(rows)))
-        if len(copies := two_valued[np.isin(sums, weights @ common)]):
-            yield f"Features of {name} that equal a label, which gives the answer away; see --ignore: {named(copies)}."
-
-
-def _blocks(view: Matrix, rows: int) -> Iterator[slice]:
-    step = max(1, _BLOCK_VALUES // view.shape[1]) if isinstance(view, np.ndarray) else rows
-    return (slice(start, start + step) for start in range(0, rows, step))
 
 
 def _extremes(view: Matrix, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -159,20 +164,12 @@ def _has_placeholder(values: np.ndarray) -> bool:
     return bool(np.fmax.reduce(abs(values[~marked]), initial=0) < abs(values[marked]).max() / 2)
 
 
-def _signature(view: Matrix, seed: int) -> np.ndarray:
-    """A number for each row that only rows with the same values share."""
-    weights = np.random.default_rng(seed).random(view.shape[1])
-    if not isinstance(view, np.ndarray):
-        return type(view)((np.nan_to_num(view.data, nan=np.pi), view.indices, view.indptr), view.shape) @ weights
-    blocks = _blocks(view, len(view))
-    return np.concatenate([(np.nan_to_num(view[block], nan=np.pi) * weights).sum(axis=1) for block in blocks])
-
-
 def _table(rows: list[list[object]], headers: list[str]) -> str:
     shown = [[f"{cell:,}" if isinstance(cell, int | np.integer) else cell for cell in row] for row in rows]
     if len(shown) > _MOST_ROWS_SHOWN:
         shown[_MOST_ROWS_SHOWN - 5 : -5] = [[f"({len(shown) - _MOST_ROWS_SHOWN:,} more)"]]
-    return tabulate(shown, headers, disable_numparse=True, colalign=["left"] + ["right"] * (len(headers) - 1))
+    sides = ["left" if at == 0 or header == "columns" else "right" for at, header in enumerate(headers)]
+    return tabulate(shown, headers, disable_numparse=True, colalign=sides)
 
 
 def _count(number: int, noun: str) -> str:

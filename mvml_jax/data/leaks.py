@@ -9,17 +9,19 @@ import scipy.sparse as sp
 
 from mvml_jax.data.dataset import Dataset, layout_of
 from mvml_jax.data.raw import RawView
-from mvml_jax.data.views import blocks
+from mvml_jax.data.views import blocks, dense
 from mvml_jax.errors import InputError, listed
 
 _FEWEST_ROWS = 5
 _CHANCE = 1e-4
 _SAMPLE_ROWS = 64
+_MOST_ROWS = 1000
+_VOCABULARY, _KEYWORD_SHARE = 500, 0.02
 
 
 def refuse_copies(data: Dataset, remedy: str | None = None) -> None:
     """Raise InputError if a feature copies a label, unless the data allows it. The default remedy names the flags."""
-    if data.allow_copies or not (found := copies(data)):
+    if data.allow_copies or not (found := copies(data)) or _are_keywords(data, found):
         return
     if remedy is None:
         named = all(view.columns for view in layout_of(data).views)
@@ -33,7 +35,7 @@ def copies(data: Dataset) -> dict[str, str]:
     """For each column that copies a label or its truth, that label's name.
 
     A copy has two values, in any coding, that tell true from false in every row where both are known. Agreement
-    that chance would give among so many features and labels does not count, and repeated rows count once.
+    that chance would give among so many features and labels does not count, and repeated rows count for little.
     """
     targets = [(data.labels, data.counted)]
     if data.truth is not None:
@@ -51,6 +53,15 @@ def copies(data: Dataset) -> dict[str, str]:
                 name = columns[feature] if columns else f"column {feature + 1} of {described.name}"
                 found.setdefault(name, data.label_names[label])
     return found
+
+
+def _are_keywords(data: Dataset, found: dict[str, str]) -> bool:
+    """Among hundreds of words, one may well go with just one of very many tags, and it barely moves a score."""
+    views = [view for view in data.views if not isinstance(view, RawView)]
+    filled = sum(view.nnz if sp.issparse(view) else np.count_nonzero(view) for view in views)
+    width = sum(view.shape[1] for view in views)
+    few_labels = len(set(found.values())) <= _KEYWORD_SHARE * len(data.label_names)
+    return few_labels and width >= _VOCABULARY and filled < 0.1 * width * len(data)
 
 
 def _agreements(view: Any, rows: np.ndarray, sides: list[tuple[np.ndarray, np.ndarray]]) -> Iterator[Any]:
@@ -103,29 +114,19 @@ def _matches(high: Any, empty: Any, true: np.ndarray, false: np.ndarray) -> Iter
 
 
 def _beyond_chance(data: Dataset, sides: tuple[np.ndarray, np.ndarray], comparisons: int) -> bool:
-    true, false = (_distinct(data, rows) for rows in sides)
+    true, false = (_independent(data, rows) for rows in sides)
     return min(true, false) >= _FEWEST_ROWS and math.comb(true + false, true) > comparisons / _CHANCE
 
 
-def _distinct(data: Dataset, rows: np.ndarray) -> int:
-    """How many of these rows differ, judged by a sample that is enough to rule chance out."""
-    return len(np.unique(signatures(data, rows[:: max(1, len(rows) // 2000)])))
-
-
-def signatures(data: Dataset, rows: np.ndarray) -> np.ndarray:
-    """A number for each of these rows that only rows with the same features share."""
-    total = np.zeros(len(rows))
-    for at, view in enumerate(data.views):
-        weights = np.random.default_rng(at).random(view.shape[1])
+def _independent(data: Dataset, rows: np.ndarray) -> int:
+    """How much evidence these rows are. Repeats add little, though not nothing: coded columns repeat by nature."""
+    rows = rows[:: max(1, len(rows) // _MOST_ROWS)]
+    seen: list[list[object]] = [[] for _ in rows]
+    for view, present in zip(data.views, data.present[rows].T, strict=True):
         if isinstance(view, RawView):
-            own = np.unique(np.array([*map(str, view.values[rows])], object), return_inverse=True)[1] * weights[0]
-        elif sp.issparse(view):
-            block = view[rows]
-            own = (
-                sp.csr_array((np.nan_to_num(block.data, nan=np.pi), block.indices, block.indptr), block.shape) @ weights
-            )
+            keys: Iterator[object] = map(str, view.values[rows])
         else:
-            parts = (np.nan_to_num(view[rows[part]], nan=np.pi) for part in blocks(len(rows), view.shape[1]))
-            own = np.concatenate([(part * weights).sum(axis=1) for part in parts])
-        total += np.where(data.present[rows, at], own, at)
-    return total
+            keys = (hash(dense(view, rows[[at]]).tobytes()) for at in range(len(rows)))
+        for own, key, has_view in zip(seen, keys, present, strict=True):
+            own.append(key if has_view else None)
+    return max(len(set(map(tuple, seen))), len(rows) // 4)

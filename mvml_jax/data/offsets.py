@@ -21,7 +21,11 @@ def find(matrix: Any) -> Offsets:
     if matrix.dtype.kind not in "uif" or np.can_cast(matrix.dtype, np.float32):
         return ()
     if sp.issparse(matrix):
-        full = np.flatnonzero(np.bincount(matrix.indices, minlength=matrix.shape[1]) > matrix.shape[0] / 2)
+        matrix = sp.csr_array(matrix)
+        sample = matrix[:: max(1, matrix.shape[0] // _SAMPLE_ROWS)]
+        columns, counts = np.unique(sample.indices, return_counts=True)
+        if not len(full := columns[counts > sample.shape[0] / 2]):
+            return ()
         return tuple((int(full[at]), offset) for at, offset in find(matrix[:, full].toarray()))
     with np.errstate(over="ignore", invalid="ignore"):
         found = ((int(at), _offset(matrix[:, at])) for at in _crowded(matrix))

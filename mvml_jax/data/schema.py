@@ -14,6 +14,14 @@ if TYPE_CHECKING:
 CYCLES = {"date": ("year", "week"), "datetime": ("year", "week", "day"), "time": ("day",)}
 """For each unit that has them, the periods in which a value's place becomes a sine and a cosine."""
 
+UNIT_NAMES = {
+    "percent": "percentages",
+    "duration": "durations",
+    "date": "dates",
+    "datetime": "dates with times",
+    "time": "times of day",
+}
+
 
 @dataclasses.dataclass(frozen=True)
 class Column:
@@ -56,6 +64,7 @@ class ViewLayout:
         positions: Where its features were in one wide matrix, if they were taken from one.
         offsets: What is subtracted from features that float32 could not otherwise hold.
         kind: For a raw view, "text", "image" or "values".
+        parent: The view that was given, if this is one of its columns that became a view of its own.
     """
 
     name: str
@@ -65,6 +74,12 @@ class ViewLayout:
     positions: tuple[int, ...] = ()
     offsets: "Offsets" = ()
     kind: Any = None
+    parent: str | None = None
+
+    @property
+    def given_as(self) -> str:
+        """The name under which its file or its frame is given."""
+        return self.parent or self.name
 
     @property
     def features(self) -> tuple[str, ...]:
@@ -91,17 +106,6 @@ class Layout:
     zero_rows: str | None = None
     first_index: int | None = None
     decimal: str | None = None
-
-    @classmethod
-    def of(cls, data: Any) -> "Layout":
-        from mvml_jax.data.dataset import layout_of
-
-        return layout_of(data)
-
-    def conform(self, data: Any) -> Any:
-        from mvml_jax.data.conform import conform
-
-        return conform(data, self)
 
     @classmethod
     def from_json(cls, record: Mapping[str, Any]) -> "Layout":
@@ -160,6 +164,3 @@ class Names:
         if absent:
             raise InputError(f"{source} lacks columns that the model was fitted on: {listed(absent)}. {remedy}.")
         return [at for at in found if at is not None]
-
-
-View = ViewLayout

@@ -1,24 +1,28 @@
 """Files as Datasets. Each reader imports its library only when it is used."""
 
-import os
 from typing import TYPE_CHECKING, Any
 
 from mvml_jax.data.readers.options import Options
+from mvml_jax.errors import InputError
 
 if TYPE_CHECKING:
     from mvml_jax.data.dataset import Dataset
     from mvml_jax.data.schema import Layout
 
 
-def load(source: str | os.PathLike[str] | None = None, *, layout: "Layout | None" = None, **options: Any) -> "Dataset":
+def load(source: Any = None, *, layout: "Layout | None" = None, **options: Any) -> "Dataset":
     """Read data. What the reader decided is in the Dataset's `notes`.
 
     Args:
-        source: A CSV, TSV, Parquet, MATLAB, NPZ, ARFF or svmlight file, the name of a public set, or "demo".
-            It may be left out when `views` names a file for each view.
+        source: A table's file, a file of matrices, a data frame, the name of a public set, or "demo". It may be
+            left out when `views` names a file for each view.
         layout: A fitted model's `layout_`. Only its features are read, as they were when it was fitted.
         **options: The attributes of `Options`, which are the flags of the command line.
     """
     from mvml_jax.data.readers.sources import read
 
-    return read(source, Options.of(options), layout)
+    try:
+        return read(source, Options.of(options), layout)
+    except InputError as error:
+        error.add_note("In Python, a flag is the keyword of load with the same name; see Options.")
+        raise

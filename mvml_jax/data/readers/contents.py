@@ -6,8 +6,10 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
+from mvml_jax.data.arrays import as_matrix
 from mvml_jax.data.conform import in_layout
-from mvml_jax.data.dataset import Dataset, layout_of, with_offsets
+from mvml_jax.data.dataset import Dataset, exact_view, layout_of, with_offsets
+from mvml_jax.data.raw import RawView
 from mvml_jax.data.readers.limits import check_size
 from mvml_jax.data.readers.options import Options
 from mvml_jax.data.schema import Layout
@@ -25,6 +27,9 @@ class Contents:
         fields: Further arguments of `Dataset.from_arrays`.
         layout: Attributes of the Layout that the names and shapes do not imply.
         notes: What the reader decided.
+        settled: Whether the labels and the truth are final, with no -1 and nothing for `Options.unlisted` to decide.
+        arranged: Whether the views are a model's own already, and not one wide matrix.
+        quiet: Whether nobody will read the notes, so that no time goes on counting for them.
     """
 
     views: dict[str, Any]
@@ -33,30 +38,34 @@ class Contents:
     fields: dict[str, Any] = dataclasses.field(default_factory=dict)
     layout: dict[str, Any] = dataclasses.field(default_factory=dict)
     notes: list[str] = dataclasses.field(default_factory=list)
+    settled: bool = False
+    arranged: bool = False
+    quiet: bool = False
 
 
 def to_dataset(contents: Contents, options: Options, name: str, model: Layout | None) -> Dataset:
     """Settle what the labels and the empty rows mean, and check the whole against a model's layout, if any."""
-    fields, notes = dict(contents.fields), list(contents.notes)
-    labels = None if contents.labels is None else _settled_labels(contents, options, notes)
-    if fields.get("truth") is not None:
-        fields["truth"] = np.maximum(label_matrix(fields["truth"]), 0)
-    fields |= {
-        "candidates": options.candidates or fields.get("candidates", False),
-        "allow_copies": options.allow_copies,
-    }
+    fields, notes, labels = dict(contents.fields), list(contents.notes), contents.labels
+    if labels is not None and not contents.settled:
+        labels = _settled_labels(contents, options, notes)
+        if fields.get("truth") is not None:
+            fields["truth"] = _settled_truth(fields["truth"], options)
+    fields["candidates"] = options.candidates or fields.get("candidates", False)
+    fields["allow_copies"] = options.allow_copies
     if model:
-        data = in_layout(contents.views, model, name, labels=labels, **fields)
+        wanted = dataclasses.replace(model, wide=None) if contents.arranged else model
+        data = in_layout(contents.views, wanted, name, labels=labels, **fields)
     else:
-        matrices = list(contents.views.values())
+        matrices = [as_matrix(view, f"View {own!r} of {name}") for own, view in contents.views.items()]
         if "views" in contents.layout:
             fields["layout"] = with_offsets(Layout(**contents.layout), matrices)
         data = Dataset.from_arrays(matrices, labels, view_names=list(contents.views), name=name, **fields)
-    layout = dataclasses.replace(layout_of(data), **{k: v for k, v in contents.layout.items() if k != "views"})
+    stated = {key: value for key, value in contents.layout.items() if key != "views"}
+    layout = dataclasses.replace(model or layout_of(data), **stated)
     layout = dataclasses.replace(layout, zero_rows=options.zero_rows or layout.zero_rows)
-    present = _without_zero_rows(data, layout.zero_rows or ("present" if model else None), notes)
+    present = _without_zero_rows(data, layout.zero_rows or ("present" if model or contents.quiet else None), notes)
     data = dataclasses.replace(data, present=present, layout=layout)
-    if empty := _empty_cells(data):
+    if not contents.quiet and (empty := _empty_cells(data)):
         notes.append(f"Empty cells, which are filled from the training rows: {empty}.")
     groups = None if model else _groups(data, notes)
     return dataclasses.replace(data, groups=groups, notes=tuple(notes))
@@ -64,14 +73,35 @@ def to_dataset(contents: Contents, options: Options, name: str, model: Layout | 
 
 def label_matrix(values: Any) -> np.ndarray:
     """Labels as a dense float32 matrix of their own."""
-    check_size("The label matrix", values.shape)
+    check_size("The label matrix", values.shape, itemsize=10)
     return values.astype(np.float32).toarray() if sp.issparse(values) else np.array(values, np.float32)
 
 
 def zero_rows(data: Dataset) -> np.ndarray:
     """Which views are present in each row and hold only zeros."""
-    filled = [view.any(axis=1) if isinstance(view, np.ndarray) else view.count_nonzero(axis=1) for view in data.views]
-    return data.present & (np.stack(filled, axis=1) == 0)
+    zero = np.zeros_like(data.present)
+    for at, described in enumerate(layout_of(data).views):
+        if not described.kind:
+            view = exact_view(data, at)
+            zero[:, at] = ~view.any(axis=1) if isinstance(view, np.ndarray) else view.count_nonzero(axis=1) == 0
+    return data.present & zero
+
+
+def _settled_truth(values: Any, options: Options) -> np.ndarray:
+    truth = label_matrix(values)
+    minus, zero = truth == -1, truth == 0
+    if options.minus_one == "unknown":
+        truth[minus] = np.nan
+    elif minus.any():
+        truth[minus], truth[zero] = 0, np.nan if options.minus_one else 0
+    elif not zero.any() and np.isnan(truth).any():
+        if options.unlisted != "negative":
+            raise InputError(
+                "The truth lists true labels and no false one. Write its 0s, or give --unlisted=negative if a "
+                "blank is false in the truth and in the labels."
+            )
+        truth[np.isnan(truth)] = 0
+    return truth
 
 
 def _settled_labels(contents: Contents, options: Options, notes: list[str]) -> np.ndarray:
@@ -121,13 +151,15 @@ def _empty_cells(data: Dataset) -> str:
     """How many cells of each view's present rows are empty. A column counts once, however many features it became."""
     counts = []
     for view, described, present in zip(data.views, layout_of(data).views, data.present.T, strict=True):
-        if isinstance(view, np.ndarray):
-            by_feature = np.isnan(view).sum(axis=0, where=present[:, None])
-        else:
-            empty = np.isnan(view.data) & np.repeat(present, np.diff(view.indptr))
-            by_feature = np.bincount(view.indices[empty], minlength=view.shape[1])
+        if isinstance(view, RawView):
+            continue
         firsts = np.cumsum([0, *(len(column.features) for column in described.columns[:-1])])
-        if count := (by_feature[firsts] if described.columns else by_feature).sum():
+        if isinstance(view, np.ndarray):
+            count = np.isnan(view).sum(axis=0, where=present[:, None])[firsts if described.columns else ...].sum()
+        else:
+            features = view.indices[np.isnan(view.data) & np.repeat(present, np.diff(view.indptr))]
+            count = np.isin(features, firsts).sum() if described.columns else len(features)
+        if count:
             counts.append(f"{count:,} in {described.name}")
     return ", ".join(counts)
 

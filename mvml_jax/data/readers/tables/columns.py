@@ -5,6 +5,7 @@ import dataclasses
 import fnmatch
 import functools
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -12,6 +13,21 @@ import pyarrow as pa
 from mvml_jax.data.readers.options import terms
 from mvml_jax.data.schema import Column, Names, plain
 from mvml_jax.errors import InputError, listed, unknown_name
+
+# What a user does to give a column a role: with a file's flags, and with a data frame in Python.
+_REMEDIES = {
+    "drop": ("give --id={name}, --groups={name} or --ignore={name}", "drop the column or make it the index"),
+    "ignore": ("give --ignore={name}", "drop the column"),
+    "numeric": ("give --numeric={name}", "give it a numeric dtype and name it in views"),
+    "categorical": ("give --categorical={name}", "give it the category dtype"),
+    "text": ("give --text={name}", "give text=[{name!r}]"),
+    "image": ("give --image={name}", "give image=[{name!r}]"),
+    "dates": ("give --dates=day_first or --dates=month_first", "convert the column with to_datetime and its format"),
+    "point": ("give --decimal=.", "convert the column to numbers"),
+    "comma": ("give --decimal=,", "convert the column with that mark"),
+    "separator": ("give it, such as --tag_separator=';', or one that no tag holds", "split each cell into a list"),
+}
+_KEYWORDS = {"view": "views", "encoder": "encoders"}
 
 
 @dataclasses.dataclass(eq=False)
@@ -25,8 +41,11 @@ class Table:
         declared: The columns whose kind the file states, so that it is not inferred.
         numbers: A dense or sparse matrix that holds some of the numeric columns already.
         places: The position in `numbers` of each such column.
-        index: An unnamed column of row names, which is never a feature.
+        index: The columns of row names, which are not features.
         notes: What the reader decided.
+        folder: Where paths in its cells start from.
+        delimiter: What separated its cells, if it was text.
+        objects: For a data frame, which is None for a file: the columns that hold Python objects, as they are.
     """
 
     source: str
@@ -35,8 +54,11 @@ class Table:
     declared: Mapping[str, Column] = dataclasses.field(default_factory=dict)
     numbers: Any = None
     places: Mapping[str, int] = dataclasses.field(default_factory=dict)
-    index: str | None = None
+    index: Sequence[str] = ()
     notes: list[str] = dataclasses.field(default_factory=list)
+    folder: Path = Path()
+    delimiter: str | None = None
+    objects: Mapping[str, Any] | None = None
 
     def __post_init__(self) -> None:
         repeated = [name for name, count in collections.Counter(self.names).items() if count > 1]
@@ -62,6 +84,12 @@ class Table:
         values = self.numbers[:, [self.places[name]]]
         return pa.array((values.toarray() if hasattr(values, "toarray") else values).ravel(), from_pandas=True)
 
+    def values(self, name: str) -> list[Any]:
+        """One column as Python values, with None for an empty cell."""
+        if self.objects and name in self.objects:
+            return list(self.objects[name].where(self.objects[name].notna(), None))
+        return self.column(name).to_pylist()
+
     def find(self, name: str) -> str | None:
         """The column with this name, give or take case and spacing."""
         at = self.lookup.find(name.strip())
@@ -74,16 +102,30 @@ class Table:
         first, _, last = term.partition(":")
         start, stop = self.lookup.find(first), self.lookup.find(last)
         if start is not None and stop is not None:
-            return list(self.names[start : stop + 1])
+            return list(self.names[min(start, stop) : max(start, stop) + 1])
         if "*" not in term and "?" not in term:
             return []
         pattern = plain(term).replace("[", "[[]")
         return [name for name in self.names if fnmatch.fnmatchcase(plain(name), pattern)]
 
-    def refuse(self, name: str, row: int, problem: str) -> InputError:
-        """The error for one cell."""
-        value = str(self.column(name)[int(row)].as_py() or "")
-        return InputError(f"{self.source} has {value[:60]!r} in column {name!r}, row {row + 1:,}: {problem}")
+    def advice(self, name: str, template: str) -> str:
+        """A sentence about a column, in which `{text}` and the like become the remedies that its user has."""
+        said = template.format_map(
+            {role: ways[self.objects is not None].format(name=name) for role, ways in _REMEDIES.items()}
+        )
+        return said[0].upper() + said[1:]
+
+    def refuse(self, name: str, row: int, problem: str, advice: str) -> InputError:
+        """The error for one cell. `advice` is a template."""
+        value = self.column(name)[int(row)].as_py()
+        shown = "" if value is None else str(value)[:60]
+        return InputError(
+            f"{self.source} has {shown!r} in column {name!r}, row {row + 1:,}: {problem}. {self.advice(name, advice)}"
+        )
+
+    def unclear(self, name: str, problem: str, advice: str) -> InputError:
+        """The error for a whole column. `advice` is a template."""
+        return InputError(f"Column {name!r} of {self.source} {problem}. {self.advice(name, advice)}")
 
 
 def select(tables: Sequence[Table], wanted: str | Sequence[str] | None, flag: str) -> list[tuple[Table, str]]:
@@ -106,4 +148,5 @@ def _matches(
         if found := [(table, name) for table in tables for name in table.match(term)]:
             yield found
         else:
-            raise unknown_name(f"column in --{flag}:", term, (name for table in tables for name in table.names))
+            where = f"--{flag}" if tables[0].objects is None else _KEYWORDS.get(flag, flag)
+            raise unknown_name(f"column in {where}:", term, (name for table in tables for name in table.names))

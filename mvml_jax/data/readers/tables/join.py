@@ -1,6 +1,9 @@
 """Matching the rows of several Tables: by id, or else by position."""
 
+import contextlib
 import dataclasses
+import itertools
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,8 +12,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import scipy.sparse as sp
 
+from mvml_jax.data.readers.limits import check_memory
 from mvml_jax.data.readers.tables import cells
 from mvml_jax.data.readers.tables.columns import Table, select
+from mvml_jax.data.schema import plain
 from mvml_jax.errors import InputError, listed
 
 _SHARED_COLUMNS_TRIED = 3
@@ -18,13 +23,14 @@ _SHARED_COLUMNS_TRIED = 3
 
 @dataclasses.dataclass(frozen=True)
 class Join:
-    """For each Table, the row that goes with each joined row, or -1 where it has none."""
+    """For each Table, the row that goes with each joined row, or -1 where it has none. With no Table, `size` rows."""
 
     rows: dict[Table, np.ndarray]
     ids: np.ndarray | None = None
+    size: int = 0
 
     def __len__(self) -> int:
-        return len(next(iter(self.rows.values())))
+        return self.size or len(next(iter(self.rows.values())))
 
     def has(self, table: Table) -> np.ndarray:
         """Which joined rows the table has."""
@@ -62,16 +68,20 @@ def by_position(tables: Sequence[Table], keep_blank: bool, notes: list[str]) -> 
     return Join({table: np.arange(table.rows) for table in tables})
 
 
-def by_id(tables: Sequence[Table], name: str, notes: list[str]) -> Join:
+def by_id(tables: Sequence[Table], name: str, match: str | None, notes: list[str], once: Table | None = None) -> Join:
     """The first table's rows, then those of ids that only later tables have.
 
     A table that has an id once gives that row to each of its repeats. Tables that repeat it are paired in order.
+    Of the table `once`, only each id's first row is taken.
     """
-    own_rows, own_ids = zip(*(_ids(table, name) for table in tables), strict=True)
-    encoded = pa.concat_arrays(own_ids).dictionary_encode()
-    ids = np.array(encoded.dictionary.to_pylist(), str)
-    codes = np.split(encoded.indices.to_numpy().astype(int), np.cumsum([len(rows) for rows in own_rows])[:-1])
+    ids, own_rows, codes = id_codes(tables, name, match)
+    if once:
+        at = tables.index(once)
+        firsts = np.sort(np.unique(codes[at], return_index=True)[1])
+        own_rows[at], codes[at] = own_rows[at][firsts], codes[at][firsts]
     counts = np.stack([np.bincount(own, minlength=len(ids)) for own in codes])
+    if not match:
+        _refuse_near_misses(tables, ids, counts > 0)
     most = counts.max(axis=0)
     for at in np.flatnonzero(((counts > 1) & (counts < most)).any(axis=0))[:1]:
         found = ", ".join(f"{n} in {table.source}" for table, n in zip(tables, counts[:, at], strict=True) if n)
@@ -95,17 +105,53 @@ def by_id(tables: Sequence[Table], name: str, notes: list[str]) -> Join:
     return Join({table: own[order] for table, own in rows.items()}, ids[code[order]])
 
 
+def id_codes(
+    tables: Sequence[Table], name: str, match: str | None
+) -> tuple[np.ndarray, list[np.ndarray], list[np.ndarray]]:
+    """The distinct ids and, for each table, its rows that are not blank and their positions among those ids."""
+    own_rows, own_ids = zip(*(_ids(table, name) for table in tables), strict=True)
+    encoded = pa.concat_arrays(own_ids).dictionary_encode()
+    texts, codes = encoded.dictionary.to_pylist(), encoded.indices.to_numpy().astype(int)
+    check_memory("The ids", 8 * max(map(len, texts)) * len(codes))
+    ids = np.array(texts, str)
+    if match == "loose":
+        _, firsts, merged = np.unique([*map(_loose, texts)], return_index=True, return_inverse=True)
+        ids, codes = ids[firsts], merged[codes]
+    return ids, list(own_rows), np.split(codes, np.cumsum([len(rows) for rows in own_rows])[:-1])
+
+
+def _loose(text: str) -> str:
+    """An id without what a spreadsheet or a typist changes: leading zeros, a decimal zero, case and spacing."""
+    return re.sub(r"^0+(?=\d)|(?<=\d)[.,]0+$", "", plain(text))
+
+
+def _refuse_near_misses(tables: Sequence[Table], ids: np.ndarray, has: np.ndarray) -> None:
+    for (table, own), (other, theirs) in itertools.combinations(zip(tables, has, strict=True), 2):
+        unmatched = {_loose(text): text for text in ids[own & ~theirs].tolist()} if (theirs & ~own).any() else {}
+        for text in ids[theirs & ~own].tolist() if unmatched else ():
+            if _loose(text) in unmatched:
+                raise InputError(
+                    f"{table.source} has the id {unmatched[_loose(text)]!r}, and {other.source} has {text!r}. Ids are "
+                    "text, so these do not join. Give --match_ids=loose if they are one, or --match_ids=exact if not."
+                )
+
+
 def _ids(table: Table, name: str) -> tuple[np.ndarray, Any]:
     """The rows that are not blank, and their ids."""
     if not table.find(name):
         raise InputError(f"{table.source} has no column {name!r} for --id. Its columns are {listed(table.names)}.")
     [(_, column)] = select([table], [name], "id")
-    ids = cells.text(table.column(column)).fill_null("")
+    values = table.column(column)
+    if pa.types.is_floating(values.type):
+        # Arrow would print a large whole number with an exponent.
+        with contextlib.suppress(pa.ArrowInvalid):
+            values = values.cast(pa.int64())
+    ids = cells.text(values).fill_null("")
     ids = ids.combine_chunks() if isinstance(ids, pa.ChunkedArray) else ids
     has_id = np.asarray(pc.not_equal(ids, ""))
     unnamed = np.flatnonzero(~has_id)
     for row in unnamed[~_blank_rows(table, unnamed)][:1]:
-        raise table.refuse(column, row, "the row has values but no id. Give it one, or delete it.")
+        raise table.refuse(column, row, "the row has values but no id", "Give it one, or delete it.")
     if not has_id.any():
         raise InputError(f"{table.source} has no rows of data. Check the file.")
     return np.flatnonzero(has_id), ids.filter(has_id)

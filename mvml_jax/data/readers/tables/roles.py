@@ -1,226 +1,215 @@
-"""One table whose views are groups of columns, or a file for each view, as features and labels."""
+"""The tables that were given, joined, with each column in its role: label, truth, id, group, weight or feature."""
 
-import collections
-import dataclasses
+import itertools
 from collections.abc import Sequence
-from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
+import pyarrow as pa
 import scipy.sparse as sp
 
 from mvml_jax.data.readers.contents import Contents
-from mvml_jax.data.readers.options import Options, terms
-from mvml_jax.data.readers.streams import uncompressed
-from mvml_jax.data.readers.tables import cells, join
+from mvml_jax.data.readers.options import Options
+from mvml_jax.data.readers.tables import cells, grouping, join, tags
 from mvml_jax.data.readers.tables.columns import Table, everywhere, select
-from mvml_jax.data.readers.tables.features import Features
-from mvml_jax.data.schema import Column, Layout, View, plain
-from mvml_jax.errors import InputError, listed, unknown_name
+from mvml_jax.data.readers.tables.gathering import Sources
+from mvml_jax.data.readers.tables.numerals import Numerals
+from mvml_jax.data.schema import Layout
+from mvml_jax.errors import InputError, listed
 
-Views: TypeAlias = dict[str, tuple[Features | None, Sequence[Column]]]
+Places: TypeAlias = Sequence[tuple[Table, str]]
 
-
-@dataclasses.dataclass(frozen=True)
-class Sources:
-    """The tables that --data, --labels and each --view gave."""
-
-    data: Table | None
-    labels: Table | None = None
-    views: dict[str, Table] = dataclasses.field(default_factory=dict)
-
-    @property
-    def tables(self) -> list[Table]:
-        """All of them, the one that sets the order of the rows first."""
-        return [table for table in (self.data, self.labels, *self.views.values()) if table]
+_ROW_ROLES = {"groups": "groups", "parts": "split=column:", "trusted": "trusted", "weights": "weights"}
 
 
 def arrange(sources: Sources, options: Options, model: Layout | None) -> Contents:
     """Join the tables and give each column its role. With a model's layout, read only the columns that it needs."""
     tables = sources.tables
-    notes = [note for table in tables for note in table.notes]
+    contents = Contents({}, notes=[note for table in tables for note in table.notes])
     id_name = options.id
     if model and model.id and not id_name and any(table.find(model.id) for table in tables):
         id_name = model.id
-    if not id_name and len(tables) > 1 and any(table.index for table in tables):
-        raise InputError(
-            f"The files have row names. Join them on those with --id={next(t.index for t in tables if t.index)}."
-        )
-    rows = join.by_id(tables, id_name, notes) if id_name else join.by_position(tables, bool(model), notes)
-    if not len(rows):
-        raise InputError(f"{tables[0].source} has no rows of data. Check the file.")
-    contents = Contents({}, fields={"ids": rows.ids}, layout={"id": id_name and tables[0].find(id_name)}, notes=notes)
-    if model and all(view.columns for view in model.views):
-        views = _model_views(sources, options, model, notes)
+    if not id_name and len(tables) > 1 and (names := [name for table in tables for name in table.index]):
+        raise InputError(f"The files have row names. Join them on those with --id={names[0]}.")
+    contents.layout["id"] = id_name and tables[0].find(id_name)
+    if model and any(view.columns for view in model.views):
+        grouping.read_for_model(sources, options, model, _joined(sources, id_name, options, contents, True), contents)
+        return contents
+
+    ordered = sorted(tables, key=lambda table: table is not sources.labels)
+    named = {
+        field: select(ordered, [name], flag)[0]
+        for field, flag in _ROW_ROLES.items()
+        if (name := getattr(options, field))
+    }
+    truth = select(ordered, options.truth, "truth")
+    ignored = everywhere(ordered, options.ignore, "ignore")
+    taken = ignored | {name for _, name in [*named.values(), *truth]}
+    labels = _label_columns(sources, ordered, options, taken)
+    if len(labels) == 1 and tags.holds_tags(labels[0][0].column(labels[0][1])):
+        if len(truth) > 1:
+            raise InputError("The labels are one column of tags, so --truth must name one column of tags too.")
+        columns = [*labels, *truth]
+        lists = [tags.read(table, name, options.tag_separator) for table, name in columns]
+        firsts = _one_tag_a_line(tables, columns, lists[0], id_name, options, ignored) if id_name else None
+        rows = _joined(sources, id_name, options, contents, bool(model), None if firsts is None else labels[0][0])
+        _read_tags(columns, lists, firsts, options, rows, contents)
     else:
-        roles = _read_roles(sources, options, rows, contents) | ({id_name} if id_name else set())
-        views = _own_views(sources, options, roles, notes)
-
-    present, described = [], []
-    for name, (features, columns) in views.items():
-        width = sum(len(column.features) for column in columns)
-        if features:
-            contents.views[name] = rows.take(features.table, features.matrix(columns), np.nan)
-        else:
-            contents.views[name] = sp.csr_array((len(rows), width), dtype=np.float32)
-        present.append(rows.has(features.table) if features else np.zeros(len(rows), bool))
-        described.append(View(name, width, tuple(columns), name in sources.views))
-    contents.fields |= {"present": np.stack(present, axis=1), "feature_names": tuple(v.features for v in described)}
-    contents.layout |= {} if model else {"views": tuple(described)}
-    return contents
-
-
-def _read_roles(sources: Sources, options: Options, rows: join.Join, contents: Contents) -> set[str]:
-    """Fill in the labels and what else describes a row. Returns the names of the columns that are not features."""
-    tables = sorted(sources.tables, key=lambda table: table is not sources.labels)
-    taken = everywhere(tables, options.ignore, "ignore")
-    for field, flag in [("groups", "groups"), ("parts", "split=column:"), ("trusted", "trusted")]:
-        for table, name in select(tables, getattr(options, field) and [getattr(options, field)], flag)[:1]:
-            taken.add(name)
-            if field == "trusted":
-                contents.fields[field] = rows.take(table, cells.marks(table, name) == 1, False)
-            else:
-                contents.fields[field] = _keys(table, name, rows, field)
-    truth = select(tables, options.truth, "truth")
-    taken |= {name for _, name in truth}
-    if sources.labels:
-        table = sources.labels
-        labels = [(table, n) for n in table.names if n not in (*taken, table.index, table.find(options.id or ""))]
-        if not labels:
-            raise InputError(f"{table.source} has no column left for labels. Check --id, --truth and --ignore.")
-    else:
-        labels = [(table, name) for table, name in select(tables, options.labels, "labels") if name not in taken]
-    if len(labels) == 1 and cells.holds_tags(labels[0][0].column(labels[0][1])):
-        _read_tags(labels[0], truth, options, rows, contents)
-    elif labels:
-        contents.labels = _marks(labels, rows)
-        # A row that the labels' file lacks was never annotated, whatever a blank cell means.
-        contents.unlisted = np.isnan(contents.labels) & np.stack([rows.has(table) for table, _ in labels], axis=1)
-        contents.fields |= {
-            "label_names": [name for _, name in labels],
-            "truth": _marks(truth, rows) if truth else None,
-        }
+        rows = _joined(sources, id_name, options, contents, bool(model))
+        if labels:
+            truth_marks = _marks(_in_order_of(labels, truth), rows) if truth else None
+            _set_marks(_marks(labels, rows), labels, [name for _, name in labels], truth_marks, rows, contents)
+    for field, (table, name) in named.items():
+        contents.fields[field] = _row_field(field, table, name, options, rows)
     for other in tables:
         if repeated := [name for table, name in labels if table is not other and other.find(name)]:
             contents.notes.append(
                 f"Columns of {other.source} with a label's name are not features: {listed(repeated)}."
             )
-    return taken | {name for _, name in labels}
+    taken |= {name for _, name in labels} | ({id_name} if id_name else set())
+    grouping.read_own(sources, options, taken, rows, contents)
+    return contents
 
 
-def _keys(table: Table, name: str, rows: join.Join, field: str) -> np.ndarray:
-    values, places = cells.distinct(table.column(name))
-    keys = rows.take(table, np.array(values, object)[places], "")
-    for row in np.flatnonzero(keys == "")[:1]:
+def _joined(
+    sources: Sources, id_name: str | None, options: Options, contents: Contents, new: bool, once: Table | None = None
+) -> join.Join:
+    tables = sources.tables
+    if id_name:
+        rows = join.by_id(tables, id_name, options.match_ids, contents.notes, once)
+    else:
+        rows = join.by_position(tables, new or bool(sources.matrices), contents.notes)
+    if not len(rows):
+        raise InputError(f"{tables[0].source} has no rows of data. Check the file.")
+    contents.fields["ids"] = rows.ids
+    return rows
+
+
+def _label_columns(sources: Sources, tables: Sequence[Table], options: Options, taken: set[str]) -> Places:
+    if not (table := sources.labels):
+        return [(table, name) for table, name in select(tables, options.labels, "labels") if name not in taken]
+    others = {*taken, *table.index, table.find(options.id or "")}
+    if labels := [(table, name) for name in table.names if name not in others]:
+        return labels
+    raise InputError(f"{table.source} has no column left for labels. Check --id, --truth and --ignore.")
+
+
+def _in_order_of(labels: Places, truth: Places) -> Places:
+    """The truth's columns, matched by name if only a prefix or a suffix tells them from the labels'."""
+
+    def shared_letters(names: Sequence[str]) -> int:
+        return len(list(itertools.takewhile(lambda letters: len(set(letters)) == 1, zip(*names, strict=False))))
+
+    def stems(columns: Places) -> list[str]:
+        names = [name for _, name in columns]
+        start, stop = shared_letters(names), shared_letters([name[::-1] for name in names])
+        return [name[start : len(name) - stop] for name in names]
+
+    ours, theirs = stems(labels), stems(truth)
+    if sorted(ours) == sorted(theirs) and len(set(ours)) == len(ours):
+        return [truth[theirs.index(stem)] for stem in ours]
+    return truth
+
+
+def _row_field(field: str, table: Table, name: str, options: Options, rows: join.Join) -> np.ndarray:
+    if field == "trusted":
+        return rows.take(table, cells.marks(table, name) == 1, False)
+    if field == "weights":
+        values = rows.take(table, np.array(Numerals(table, [name], options.decimal).numbers(name)), np.nan)
+        wrong, remedy = ~(np.isfinite(values) & (values >= 0)), "Give each row a number, 0 or more"
+    else:
+        texts, places = cells.distinct(table.column(name))
+        values = rows.take(table, np.array(texts, object)[places], "")
+        wrong, remedy = (values == "") & (field == "parts"), "Fill it in"
+    for row in np.flatnonzero(wrong)[:1]:
         where = f"row {row + 1:,}" if rows.ids is None else f"id {str(rows.ids[row])!r}"
+        value = values[row] if values[row] == values[row] else ""
         raise InputError(
-            f"Column {name!r} of {table.source} gives the {field}, but has nothing for {where}. Fill it in."
+            f"Column {name!r} of {table.source} gives the {field}, but has {value or 'nothing'} for {where}. {remedy}."
         )
-    return keys
+    return values
 
 
-def _marks(columns: Sequence[tuple[Table, str]], rows: join.Join) -> np.ndarray:
+def _marks(columns: Places, rows: join.Join) -> np.ndarray:
     return np.stack([rows.take(table, cells.marks(table, name), np.nan) for table, name in columns], axis=1)
 
 
+def _set_marks(marks: Any, columns: Places, names: Any, truth: Any, rows: join.Join, contents: Contents) -> None:
+    contents.labels = marks
+    # A row that the labels' file lacks was never annotated, whatever a blank cell means.
+    contents.unlisted = np.isnan(marks) & np.stack([rows.has(table) for table, _ in columns], axis=1)
+    contents.fields |= {"label_names": names, "truth": truth}
+
+
+def _one_tag_a_line(
+    tables: Sequence[Table], columns: Places, given: tags.TagLists, id_name: str, options: Options, ignored: set[str]
+) -> np.ndarray | None:
+    """If the labels' table has a line for each tag of an id, the first line of each line's id.
+
+    It has if no cell lists several tags, and the lines of an id differ in their tags and in nothing else.
+    """
+    table = columns[0][0]
+    if any(len(own) > 1 for own in given.lists):
+        return None
+    ids, own_rows, codes = join.id_codes(tables, id_name, options.match_ids)
+    counts = [np.bincount(own, minlength=len(ids)) for own in codes]
+    at = tables.index(table)
+    repeated = counts[at] > 1
+    paired = [(own[repeated] > 1).any() and np.isin(own - counts[at], 0)[repeated & (own > 0)].all() for own in counts]
+    if not repeated.any() or sum(paired) > 1:
+        return None
+    firsts, first_of_id = np.arange(table.rows), np.zeros(len(ids), int)
+    first_of_id[codes[at][::-1]] = own_rows[at][::-1]
+    firsts[own_rows[at]] = first_of_id[codes[at]]
+    free = {*ignored, *table.index, table.find(id_name), *(name for _, name in columns)}
+    for name in table.names:
+        if name not in free and not _same_in(table.column(name), firsts):
+            return None
+    return None if _same_in(table.column(columns[0][1]), firsts) else firsts
+
+
+def _same_in(column: Any, rows: np.ndarray) -> bool:
+    if pa.types.is_nested(column.type):
+        return bool(column.equals(column.take(rows)))
+    places = cells.distinct(column)[1]
+    return np.array_equal(places, places[rows])
+
+
 def _read_tags(
-    given: tuple[Table, str], truth: Sequence[tuple[Table, str]], options: Options, rows: join.Join, contents: Contents
+    columns: Places,
+    lists: Sequence[tags.TagLists],
+    firsts: np.ndarray | None,
+    options: Options,
+    rows: join.Join,
+    contents: Contents,
 ) -> None:
-    if len(truth) > 1:
-        raise InputError("The labels are one column of tags, so --truth must name one column of tags too.")
-    columns = [given, *truth]
-    lists = [cells.tag_lists(table, name, options.tag_separator) for table, name in columns]
+    labels_table, name = columns[0]
+    if (marks := lists[0].as_marks()) is not None:
+        vectors = [marks, *(own.as_marks() for own in lists[1:])]
+        if vectors[-1] is None:
+            raise InputError("The labels are vectors of 1 and 0, so --truth must name a column of such vectors too.")
+        given, *truth = (rows.take(table, own, np.nan) for (table, _), own in zip(columns, vectors, strict=True))
+        names = [f"{name}[{at}]" for at in range(marks.shape[1])]
+        return _set_marks(given, columns[:1], names, truth[0] if truth else None, rows, contents)
     if not options.unlisted:
         raise InputError(
-            f"Column {given[1]!r} lists tags. Say what a tag is in a row that does not list it: "
+            f"Column {name!r} lists tags. Say what a tag is in a row that does not list it: "
             "--unlisted=negative if it is false, or --unlisted=unknown if nobody checked it."
         )
-    names = cells.tag_names([tags for distinct, _ in lists for tags in distinct])
-    matrices = [
-        rows.take(table, cells.tag_matrix(*own, names).astype(np.float32), np.nan)
-        for (table, _), own in zip(columns, lists, strict=True)
-    ]
-    contents.labels, contents.unlisted = matrices[0], matrices[0] == 0
-    contents.fields |= {"label_names": names, "truth": matrices[1] if truth else None}
-
-
-def _own_views(sources: Sources, options: Options, roles: set[str], notes: list[str]) -> Views:
-    """The views that the flags describe. A column with another role is a feature in none of the files."""
-    excluded = {table: {table.find(name) for name in roles} for table in sources.tables}
-
-    def free(table: Table, names: Sequence[str]) -> list[str]:
-        return [name for name in names if name not in excluded[table] and name != table.index]
-
-    chosen: dict[str, tuple[Table, list[str]]] = {}
-    for name, wanted in (options.views or {}).items():
-        table = sources.views.get(name) or sources.data
-        if table is None:
-            raise InputError(f"--view={name}={wanted} names no file, and there is no --data to take columns from.")
-        names = table.names if name in sources.views else [column for _, column in select([table], wanted, "view")]
-        chosen[name] = table, free(table, names)
-        if not chosen[name][1]:
-            raise InputError(f"The view {name!r} has no column that is not a label, an id or ignored. Check --view.")
-    if table := sources.data:
-        used = {name for own, names in chosen.values() if own is table for name in names}
-        rest = [name for name in free(table, table.names) if name not in used]
-        if rest and used:
-            notes.append(f"Columns that are in no view were not used: {listed(rest)}.")
-        elif rest:
-            name = uncompressed(Path(table.source)).stem if chosen else "view1"
-            notes += [f"The other columns of {table.source} form the view {name!r}: {listed(rest)}."] * bool(chosen)
-            chosen = {f"{name}_" if name in chosen else name: (table, rest), **chosen}
-    if not chosen:
-        raise InputError("No column is left for features. Name their files with --view=NAME=FILE.")
-
-    categorical = everywhere(sources.tables, options.categorical, "categorical")
-    numeric = everywhere(sources.tables, options.numeric, "numeric")
-    readers = _readers(list(chosen.values()), options, notes)
-    views: Views = {
-        view: (readers[table], [readers[table].infer(name, categorical, numeric) for name in names])
-        for view, (table, names) in chosen.items()
-    }
-    if words := [f"{c.name} ({len(c.categories)})" for _, columns in views.values() for c in columns if c.categories]:
-        notes.append(f"Columns read as categories, with their counts of values: {listed(words)}.")
-    for table, reader in readers.items():
-        reader.refuse_lone_serials()
-        if table.index and table.index not in excluded[table]:
-            notes.append(f"{table.source}: the row names are not a feature. To keep them, give --id={table.index}.")
-    return views
-
-
-def _model_views(sources: Sources, options: Options, model: Layout, notes: list[str]) -> Views:
-    """A model's views, each from its own file or from the columns of --data."""
-    known = [view.name for view in model.views]
-    absent = terms(options.ignore)
-    for name in options.views or ():
-        if name not in known:
-            raise unknown_name("view of the model:", name, known)
-    uses = collections.Counter(plain(column.name) for view in model.views for column in view.columns)
-    chosen = {}
-    for view in model.views:
-        names = [column.name for column in view.columns]
-        table = sources.views.get(view.name) or sources.data
-        if view.own_file and view.name not in sources.views and table:
-            # Files often number their columns alike, and then a name does not tell which view it is from.
-            table = table if any(table.find(name) for name in names if uses[plain(name)] == 1) else None
-        if table is None or view.name in absent:
-            notes.append(f"The view {view.name!r} was not given, so every row lacks it.")
-            continue
-        remedy = f"Add them, or give --ignore={view.name} if no row has that view" if known[1:] else "Add them"
-        chosen[view.name] = table, [table.names[at] for at in table.lookup.require(names, table.source, remedy)]
-    if not chosen:
-        raise InputError(
-            f"None of the model's views was given: {listed(known)}. Name their files with --view=NAME=FILE."
-        )
-    readers = _readers(list(chosen.values()), options, notes)
-    return {
-        view.name: (readers[chosen[view.name][0]] if view.name in chosen else None, view.columns)
-        for view in model.views
-    }
-
-
-def _readers(views: Sequence[tuple[Table, list[str]]], options: Options, notes: list[str]) -> dict[Table, Features]:
-    columns: dict[Table, list[str]] = collections.defaultdict(list)
-    for table, names in views:
-        columns[table] += names
-    return {table: Features(table, names, options.decimal, notes) for table, names in columns.items()}
+    names = tags.names_of(lists, len(rows))
+    if not names:
+        raise labels_table.unclear(name, "lists no tag in any row", "Name the column that holds the labels.")
+    found = []
+    for (table, _), own in zip(columns, lists, strict=True):
+        matrix = own.matrix(names)
+        if firsts is not None and table is labels_table:
+            entries = matrix.tocoo()
+            matrix = sp.csr_array((entries.data, (firsts[entries.row], entries.col)), matrix.shape)
+        has_row = np.broadcast_to(rows.has(table)[:, None], (len(rows), len(names)))
+        found.append((rows.take(table, matrix, False).toarray() & has_row, has_row))
+    if firsts is not None:
+        contents.notes.append(f"{labels_table.source} has a line for each tag. The lines of an id became one row.")
+    (contents.labels, has_row), contents.settled = found[0], True
+    contents.fields |= {"label_names": names, "known": contents.labels if options.unlisted == "unknown" else has_row}
+    contents.fields |= dict(zip(("truth", "truth_known"), found[1], strict=True)) if found[1:] else {}
+    return None
