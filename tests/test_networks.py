@@ -130,11 +130,11 @@ def test_a_group_resumes_exactly_with_fewer_neighbours(tmp_path, monkeypatch):
     monkeypatch.setattr(placement, "most_runs_on_a_device", lambda: 3)
     runs = [Run(split) for split in SPLITS[:3]]
     _, unbroken = fit("dcl", runs)
-    with monkeypatch.context() as patch, pytest.raises(Interrupted), Job(tmp_path):
-        patch.setattr(Job, "log", lambda job, method, run, record: setattr(job, "stopping", record["epoch"] == 2))
-        fit("dcl", runs)
-    with Job(tmp_path):
-        _, (resumed,) = fit("dcl", runs[2:])
+    with monkeypatch.context() as patch, pytest.raises(Interrupted), Job(tmp_path) as job:
+        patch.setattr(Job, "log", lambda job, *given: setattr(job.signals, "stopping", given[-1]["epoch"] == 2))
+        fit("dcl", [dataclasses.replace(run, job=job) for run in runs])
+    with Job(tmp_path) as job:
+        _, (resumed,) = fit("dcl", [dataclasses.replace(runs[2], job=job)])
     assert len((tmp_path / "log.jsonl").read_text().splitlines()) == 2
     jax.tree.map(assert_array_equal, resumed.state, unbroken[2].state)
 

@@ -124,7 +124,7 @@ def test_the_fields_fold_file(public_data):
 
 
 def test_z_scores_equal_scikit_learn_with_offsets_gaps_and_constants(monkeypatch):
-    monkeypatch.setattr(scaling, "_BLOCK_VALUES", 40)
+    monkeypatch.setattr(scaling, "_SAMPLE_VALUES", 160)
     generator = np.random.default_rng(0)
     view = (generator.standard_normal((60, 4)) * [1, 100, 0, 1] + [0, 0, 7, 1000]).astype(np.float32)
     view[::7, 0] = np.nan

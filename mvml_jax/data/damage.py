@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 from jaxtyping import Bool
-from scipy.sparse.csgraph import maximum_flow
 
 from mvml_jax.errors import InputError
 
@@ -77,6 +76,8 @@ def _anchors(present: np.ndarray, keep: np.ndarray, generator: np.random.Generat
     It is a flow from the patterns of present views to the views, which finds a way whenever there is one.
     The views' limits rise from an even share, so that no view carries more anchors than it must.
     """
+    from scipy.sparse.csgraph import maximum_flow
+
     usable = np.flatnonzero(present.any(axis=1))
     _, first, member, sizes = np.unique(
         np.packbits(present[usable], axis=1), axis=0, return_index=True, return_inverse=True, return_counts=True

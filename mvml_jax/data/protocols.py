@@ -132,10 +132,14 @@ class Protocol:
     def _from_fold_file(self, data: Dataset) -> Iterator[Split]:
         from mvml_jax.data.fold_file import read_folds
 
-        if data.groups is not None and len(np.unique(data.groups)) < len(data):
-            raise InputError("A fold file ignores groups, so they would leak across its splits. Drop one of them.")
         source = _Source.of(data, "independent")
         for index, fold in enumerate(read_folds(str(self.fold_file), data, self.folds)):
+            if fold.order is None:
+                parts = self._holdout(np.arange(len(data)), source.divider, self._generator(index, _ORDER))
+                yield self._damaged(source.split(index, parts, data.present & fold.present))
+                continue
+            if data.groups is not None and len(np.unique(data.groups)) < len(data):
+                raise InputError("A fold file ignores groups, so they would leak across its splits. Drop one of them.")
             parts = self._holdout(fold.order, source.divider)
             annotated = (np.flatnonzero(fold.known[fold.order].any(axis=1)).max(initial=-1) + 1) / len(data)
             if annotated < 0.98 and abs(annotated - len(parts[0]) / len(data)) > 0.02:

@@ -6,7 +6,6 @@ from typing import Any, TypeAlias
 import numpy as np
 import scipy.sparse as sp
 from jaxtyping import Bool, Float, Int
-from scipy.sparse.csgraph import connected_components
 
 from mvml_jax.data.sketch import WIDTH, Sketcher
 
@@ -148,6 +147,8 @@ def _agree(
 
 
 def _components(count: int, links: Links) -> np.ndarray:
+    from scipy.sparse.csgraph import connected_components
+
     graph = sp.coo_array((np.ones(links.shape[1], bool), tuple(links)), (count, count))
     return connected_components(graph, directed=False)[1]
 

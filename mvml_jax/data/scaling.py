@@ -1,76 +1,118 @@
-"""Feature scaling, chosen and fitted from a view's present training rows."""
+"""Feature scaling, chosen and fitted from a view's present training rows, and proof against wild cells."""
 
 from typing import Any, Literal, TypeAlias
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
-from mvml_jax.data.views import Matrix, dense
+from mvml_jax.data import wild
+from mvml_jax.data.views import BLOCK_VALUES, View, blocks, dense
 
 Kind: TypeAlias = Literal["standard", "square_root", "fourth_root"]
 Scaler: TypeAlias = dict[str, Any]
 
 _ROOTS = {"standard": 0, "square_root": 1, "fourth_root": 2}
-_BLOCK_VALUES = 2**20
-# Far beyond any ordinary z-score, yet small enough that one wild cell cannot overflow a model.
+_SAMPLE_VALUES = BLOCK_VALUES // 4
+# Far beyond any ordinary z-score, yet small enough not to overflow a model.
 _LARGEST = 1e3
+# Cells beyond a column's bounds keep their order, within this many deviations of the bound.
+_OVERSHOOT = 2
 
 
-def choose_kind(view: Matrix, rows: np.ndarray) -> Kind:
+def choose_kind(view: View, rows: np.ndarray) -> Kind:
     """Fourth roots for histograms and counts, z-scores for signed features and measurements in mixed units.
 
     A non-negative view is a histogram if its rows have nearly one sum to which no few columns give most.
     It holds counts if it is wide and mostly zeros, and no column is a measurement that dwarfs the rest.
+    Wild cells do not enter the choice.
     """
-    spread_out = rows[:: max(1, len(rows) // max(32, _BLOCK_VALUES // view.shape[1]))]
-    sample = np.nan_to_num(dense(view, spread_out))
-    sums = sample.sum(axis=1, dtype=np.float64)
-    if view.shape[1] < 16 or not sums.any() or sample.min() < 0:
-        return "standard"
-    largest_share = sample.sum(axis=0, dtype=np.float64).max() / sums.sum()
-    sums = sums[sums > 0]
-    histogram = sums.std() < 0.02 * sums.mean()
-    counts = view.shape[1] >= 50 and np.count_nonzero(sample) < 0.5 * sample.size
-    return "fourth_root" if (histogram or counts) and largest_share < 0.25 else "standard"
+    return _kind(_sample(view, rows))
 
 
-def fit_scaler(view: Matrix, rows: np.ndarray, kind: Kind | None = None) -> Scaler:
+def fit_scaler(
+    view: View, rows: np.ndarray, kind: Kind | None = None, *, labels: Bool[np.ndarray, "rows labels"] | None = None
+) -> Scaler:
     """Fit a scaler, a dictionary of arrays for `scale`, on `rows` of a view.
 
     "standard" gives z-scores. The other kinds take roots, bring each row to unit length, centre the columns
     and divide all by one number, for a mean variance of 1. Empty cells end at the column's mean.
+
+    Wild cells are drawn in to just beyond their column's ordinary values, so they set no scale and still stand out.
+    Given `labels`, for all of the view's rows, those that go with no label are faults and count as empty.
     """
-    roots = _ROOTS[kind or choose_kind(view, rows)]
-    width = view.shape[1]
-    count, mean, squares = np.zeros(width), np.zeros(width), np.zeros(width)
-    step = max(1, _BLOCK_VALUES // width)
-    for start in range(0, len(rows), step):
-        block = dense(view, rows[start : start + step])
-        filled = ~np.isnan(block)
-        block = np.where(filled, block, 0)
-        block = _rooted(np, block, roots) if roots else block.astype(np.float64)
-        added = filled.sum(axis=0)
-        block_mean = block.sum(axis=0, dtype=np.float64) / np.maximum(added, 1)
-        centred = (block - block_mean.astype(block.dtype)) * filled
-        # Chan's update: merging the blocks' own moments stays accurate where columns have large offsets.
-        share = added / np.maximum(count + added, 1)
-        squares += np.einsum("ij,ij->j", centred, centred) + (block_mean - mean) ** 2 * count * share
-        mean += (block_mean - mean) * share
-        count += added
-    variance = squares / np.maximum(count, 1)
+    sample = _sample(view, rows)
+    roots = _ROOTS[kind or _kind(sample)]
+    bounds = wild.count_bounds(sample) if roots else wild.measurement_bounds(sample)
+    faulty = np.zeros(view.shape[1], bool)
+    if labels is not None:
+        # One wild count distorts its whole row, while one or two wild measurements do no harm.
+        faulty = wild.meaningless(view, rows, bounds, labels, fewest=0 if roots else 3)
+    low, high = np.where(faulty, bounds.fences, bounds.edges)
+    scaler = {"roots": np.int32(roots), "low": low, "high": high, "faulty": faulty}
+    mean, variance = _moments(view, rows, scaler)
     varies = np.sqrt(variance) > 1e-7 * np.abs(mean) + 1e-30
-    deviation = np.sqrt(np.full(width, variance.mean()) if roots else variance)
-    factor = np.divide(1, deviation, out=np.zeros(width), where=varies)
-    return {"roots": np.int32(roots), "mean": mean.astype(np.float32), "factor": factor.astype(np.float32)}
+    deviation = np.sqrt(np.full(len(mean), variance.mean()) if roots else variance)
+    factor = np.divide(1, deviation, out=np.zeros(len(mean)), where=varies)
+    return scaler | {"mean": mean.astype(np.float32), "factor": factor.astype(np.float32)}
 
 
 def scale(scaler: Scaler, values: Float[Array, "rows width"]) -> Float[Array, "rows width"]:
     """Apply a scaler. Its kind is data, so runs that chose different kinds share one compiled program."""
-    empty = jnp.isnan(values)
-    values = jnp.where(empty, 0, values)
-    values = jnp.where(scaler["roots"] > 0, _rooted(jnp, values, scaler["roots"]), values)
-    return jnp.where(empty, 0, jnp.clip((values - scaler["mean"]) * scaler["factor"], -_LARGEST, _LARGEST))
+    # Scalers in models of format 1 have no bounds.
+    inside, empty = _bounded(jnp, {"low": -np.inf, "high": np.inf, "faulty": False} | scaler, values)
+    excess = jnp.clip(jnp.where(empty, 0, values - inside) * scaler["factor"], -_LARGEST, _LARGEST)
+    rooted = scaler["roots"] > 0
+    scaled = (jnp.where(rooted, _rooted(jnp, inside, scaler["roots"]), inside) - scaler["mean"]) * scaler["factor"]
+    scaled += jnp.where(rooted, 0, _OVERSHOOT * excess / (jnp.abs(excess) + 10))
+    return jnp.where(empty, 0, jnp.clip(scaled, -_LARGEST, _LARGEST))
+
+
+def _sample(view: View, rows: np.ndarray) -> np.ndarray:
+    spread_out = rows[:: max(1, len(rows) // max(32, _SAMPLE_VALUES // view.shape[1]))]
+    return dense(view, spread_out) if len(rows) else np.zeros((1, view.shape[1]), np.float32)
+
+
+def _kind(sample: np.ndarray) -> Kind:
+    if sample.shape[1] < 16 or 5 * np.count_nonzero(sample < 0) > sample.size:
+        return "standard"
+    beyond = np.abs(sample) > wild.count_bounds(sample).fences[1]
+    sample = np.where(beyond | np.isnan(sample), 0, sample)
+    sums, totals = sample.sum(axis=1, dtype=np.float64), sample.sum(axis=0, dtype=np.float64)
+    if not sums.any() or sample.min() < 0 or totals.max() >= 0.25 * totals.sum() or beyond.mean(axis=0).max() > 0.25:
+        return "standard"
+    if sample.shape[1] >= 50 and np.count_nonzero(sample) < 0.5 * sample.size:
+        return "fourth_root"
+    # Rows that lost cells have lost part of their sum. Columns with large offsets give even sums too, but hardly vary.
+    sums = sums[sums > 0]
+    even = sums.std() < (0.02 + np.sqrt(beyond.mean())) * sums.mean()
+    usual, spread = np.abs(wild.column_quantiles(sample[:256], [0.5, 0.9])).sum(axis=1) if even else (1, 0)
+    return "fourth_root" if spread > 1.15 * usual else "standard"
+
+
+def _moments(view: View, rows: np.ndarray, scaler: Scaler) -> tuple[np.ndarray, np.ndarray]:
+    """Each column's mean and variance, after its bounds and roots, over the cells that are not empty."""
+    count, mean, squares = np.zeros((3, view.shape[1]))
+    for part in blocks(len(rows), view.shape[1], _SAMPLE_VALUES // 4):
+        block, empty = _bounded(np, scaler, dense(view, rows[part]))
+        block = _rooted(np, block, scaler["roots"]) if scaler["roots"] else block.astype(np.float64)
+        added = len(block) - (empty.sum(axis=0) if empty.any() else 0)
+        block_mean = block.sum(axis=0, dtype=np.float64) / np.maximum(added, 1)
+        block -= block_mean.astype(block.dtype)
+        block[empty] = 0
+        # Chan's update: merging the blocks' own moments stays accurate where columns have large offsets.
+        share = added / np.maximum(count + added, 1)
+        squares += np.einsum("ij,ij->j", block, block) + (block_mean - mean) ** 2 * count * share
+        mean += (block_mean - mean) * share
+        count += added
+    return mean, squares / np.maximum(count, 1)
+
+
+def _bounded(xp: Any, scaler: Scaler, values: Any) -> tuple[Any, Any]:
+    """The values within their bounds, with 0 in the cells that count as empty, and those cells."""
+    inside = xp.minimum(xp.maximum(values, scaler["low"]), scaler["high"])
+    empty = xp.isnan(values) | (scaler["faulty"] & (inside != values))
+    return xp.where(empty, 0, inside), empty
 
 
 def _rooted(xp: Any, values: Any, roots: Any) -> Any:

@@ -13,13 +13,17 @@ import sklearn.base
 import sklearn.utils
 from jaxtyping import Float
 from scipy.special import expit
+from sklearn.utils.validation import has_fit_parameter
 
 from mvml_jax.data.batch import Batch, gather
 from mvml_jax.data.splits import Run
 from mvml_jax.data.views import Views
 from mvml_jax.errors import InputError
 from mvml_jax.models.base import Fitted, Method
-from mvml_jax.models.common import best_threshold, fit_constants, side_by_side
+from mvml_jax.models.common import finished, fit_constants, side_by_side
+from mvml_jax.models.fallback import fall_back
+
+_RESAMPLING = 31
 
 
 class External(Method):
@@ -27,6 +31,7 @@ class External(Method):
 
     A scikit-learn classifier that takes only one target is copied for each label, and sees its known entries.
     Labels with one value in the training rows are not passed on, and are scored at their rate.
+    Rows' weights go to `sample_weight` if its `fit` has one, and otherwise the rows are resampled by them.
     """
 
     wrapped: ClassVar[Any]
@@ -36,7 +41,9 @@ class External(Method):
         return wrap, (self.wrapped,), vars(self)
 
     def fit_one(self, views: Views, run: Run) -> Fitted:
-        split, rows = run.split, run.split.train
+        split = run.split
+        weighted = split.weights is not None and has_fit_parameter(self.wrapped, "sample_weight")
+        rows = split.train if weighted else split.resampled(split.train, run.generator(_RESAMPLING))
         constants = fit_constants(views, split)
         features = np.array(side_by_side(constants, gather(views, split.present, rows)))
         labels, known = split.labels[rows], split.counted[rows]
@@ -45,18 +52,19 @@ class External(Method):
         for columns in varying[:, None] if single or not len(varying) else [varying]:
             used = known[:, columns].any(axis=1)
             targets, model = labels[np.ix_(used, columns)].astype(int), self._copy(run)
-            model.fit(features[used], targets[:, 0] if single else targets)
+            weights = {"sample_weight": split.weights_of(rows[used])} if weighted else {}
+            model.fit(features[used], targets[:, 0] if single else targets, **weights)
             models.append((columns, model))
         state = {"constants": constants, "models": models}
         notes = [] if single or known.all() else ["Its fit takes no mask, so unknown labels were given as false."]
-        return Fitted(run, state, best_threshold(self, state, views, split), notes=notes)
+        return finished(self, views, run, state, notes=notes)
 
-    def predict(self, state: Any, batch: Batch) -> Float[np.ndarray, "rows labels"]:
+    def predict(self, state: Any, batch: Batch) -> Float[Any, "rows labels"]:
         features = np.array(side_by_side(state["constants"], batch))
         scores = np.tile(expit(state["constants"]["prior"]), (len(features), 1))
         for columns, model in state["models"]:
             scores[:, columns] = _as_matrix(model.predict_proba(features), (len(features), len(columns)))
-        return scores
+        return fall_back(state, batch, scores)
 
     def _copy(self, run: Run) -> Any:
         """An unfitted copy with the changed settings. Each `random_state` that is None follows the run's seed."""

@@ -11,16 +11,15 @@ from jaxtyping import Array, Float
 from mvml_jax import losses, metrics
 from mvml_jax.data.batch import Batch, gather
 from mvml_jax.data.splits import Run, Split
-from mvml_jax.data.views import Views
+from mvml_jax.data.views import Views, capacity, padded
 from mvml_jax.errors import InputError
 from mvml_jax.models.base import Fitted, Method, static
-from mvml_jax.models.common import best_threshold, fit_constants, side_by_side
+from mvml_jax.models.common import finished, fit_constants, side_by_side
+from mvml_jax.models.fallback import fall_back
 
 _PENALTIES = (10 ** np.arange(4.5, -1.1, -0.5)).tolist()
 _UNVALIDATED_PENALTY = 100.0
 _PATIENCE = 2
-# Rows are padded to a multiple of this, so that the splits of a study share one compiled program.
-_ROW_STEP = 64
 
 
 class BinaryRelevance(Method):
@@ -42,7 +41,8 @@ class BinaryRelevance(Method):
     def fit_one(self, views: Views, run: Run) -> Fitted:
         split = run.split
         constants = fit_constants(views, split)
-        training, held_out = (_padded(constants, views, split, rows) for rows in (split.train, split.validation))
+        training = *_padded(constants, views, split, split.train), padded(split.weights_of(split.train))
+        held_out = _padded(constants, views, split, split.resampled(split.validation, run.generator()))
         searching = not self.penalty and bool(split.labels[split.validation].any())
         prior = constants["prior"]
         weights = {"kernel": np.zeros((training[0].shape[1], len(prior)), np.float32), "bias": prior}
@@ -58,18 +58,16 @@ class BinaryRelevance(Method):
                 break
         state = {"constants": constants, "weights": best[2]}
         notes = [f"The validation rows chose the penalty {-best[1]:.3g}."] if searching else []
-        return Fitted(run, state, best_threshold(self, state, views, split), notes=notes)
+        return finished(self, views, run, state, notes=notes)
 
     def predict(self, state: Any, batch: Batch) -> Float[Array, "rows labels"]:
-        return jax.nn.sigmoid(_logits(state["weights"], side_by_side(state["constants"], batch)))
+        logits = _logits(state["weights"], side_by_side(state["constants"], batch))
+        return fall_back(state, batch, jax.nn.sigmoid(logits))
 
 
 def _padded(constants: Any, views: Views, split: Split, rows: np.ndarray) -> tuple[Array, np.ndarray, np.ndarray]:
-    padding = -len(rows) % _ROW_STEP
-    features = side_by_side(constants, gather(views, split.present, rows, len(rows) + padding))
-    masks = (split.labels[rows], split.counted[rows])
-    labels, known = (np.pad(mask, ((0, padding), (0, 0))) for mask in masks)
-    return features, labels, known
+    features = side_by_side(constants, gather(views, split.present, rows, capacity(len(rows))))
+    return features, padded(split.labels[rows]), padded(split.counted[rows])
 
 
 @jax.jit
@@ -78,10 +76,12 @@ def _logits(weights: Any, features: Array) -> Array:
 
 
 @jax.jit
-def _minimise(weights: Any, features: Array, labels: Array, known: Array, penalty: float, steps: int) -> Any:
+def _minimise(
+    weights: Any, features: Array, labels: Array, known: Array, importance: Array, penalty: float, steps: int
+) -> Any:
     # Each label's curvature differs with its rate and from its bias's. These factors even that out for L-BFGS.
-    rate = (labels.sum(axis=0) + 1) / (known.sum(axis=0) + 2)
-    curvature = (known.sum(axis=0) + 1) * rate * (1 - rate)
+    rate = (importance @ labels + 1) / (importance @ known + 2)
+    curvature = (importance @ known + 1) * rate * (1 - rate)
     factors = {"kernel": jax.lax.rsqrt(curvature + penalty), "bias": jax.lax.rsqrt(curvature)}
 
     def moved(offsets: Any) -> Any:
@@ -89,8 +89,8 @@ def _minimise(weights: Any, features: Array, labels: Array, known: Array, penalt
 
     def objective(offsets: Any) -> Array:
         at = moved(offsets)
-        fit = losses.cross_entropy(_logits(at, features), labels, where=known, batch_rows=1) * labels.shape[1]
-        return fit + penalty * jnp.square(at["kernel"]).sum() / 2
+        fit = losses.cross_entropy(_logits(at, features), labels, where=known, weights=importance, batch_rows=1)
+        return fit * labels.shape[1] + penalty * jnp.square(at["kernel"]).sum() / 2
 
     solver = optax.lbfgs(memory_size=5, linesearch=optax.scale_by_backtracking_linesearch(8, store_grad=True))
 

@@ -9,18 +9,19 @@ import scipy.optimize
 import scipy.sparse as sp
 import sklearn
 from jaxtyping import Bool, Float
+from scipy.special import expit
 from sklearn.neighbors import NearestNeighbors
 from sklearn.svm import SVC
 
 from mvml_jax.data.batch import Batch, gather
 from mvml_jax.data.splits import Run
-from mvml_jax.data.views import Views
+from mvml_jax.data.views import Views, blocks
 from mvml_jax.errors import InputError
 from mvml_jax.models.base import Fitted, Method, static
 from mvml_jax.models.common import fit_constants, side_by_side
+from mvml_jax.models.fallback import fall_back, fit_fallback
 
 _MOST_ROUNDS = 1000
-_PAIRS_AT_ONCE = 8192
 
 
 class Particle(Method):
@@ -56,7 +57,9 @@ class Particle(Method):
         gram, candidates = features @ features.T, split.labels[rows]
         credible = np.where(split.trusted[rows, None], candidates, self.credible_labels(gram, candidates))
         false = split.counted[rows] & ~candidates
-        return Fitted(run, {"constants": constants, "features": features, **self._rank(gram, credible, false)})
+        machines = self._rank(gram, credible, false, split.weights_of(rows))
+        state = {"constants": constants, "features": features, **machines}
+        return Fitted(run, state | fit_fallback(self, state, views, run, expit(constants["prior"])))
 
     def credible_labels(
         self, gram: Float[np.ndarray, "rows rows"], candidates: Bool[np.ndarray, "rows labels"]
@@ -85,7 +88,9 @@ class Particle(Method):
         best = np.where(candidates, support, -1).argmax(axis=1)[:, None] == np.arange(candidates.shape[1])
         return candidates & ((support >= self.credibility) | best)
 
-    def _rank(self, gram: np.ndarray, credible: np.ndarray, false: np.ndarray) -> dict[str, np.ndarray]:
+    def _rank(
+        self, gram: np.ndarray, credible: np.ndarray, false: np.ndarray, weights: np.ndarray
+    ) -> dict[str, np.ndarray]:
         """An SVM for each pair of labels, on the rows where one is credible and the other false.
 
         The virtual label comes last. It is above every false label and below every credible one.
@@ -105,9 +110,10 @@ class Particle(Method):
                     support, coefficient = rows[:0], np.zeros(0)
                 else:
                     kernel = gram[np.ix_(rows, rows)]
-                    machine = SVC(C=self.cost, kernel="precomputed").fit(kernel, wins)
+                    machine = SVC(C=self.cost, kernel="precomputed").fit(kernel, wins, weights[rows])
                     support, coefficient, biases[at] = machine.support_, machine.dual_coef_[0], machine.intercept_[0]
-                    accuracies[at] = np.mean((kernel[:, support] @ coefficient + biases[at] > 0) == wins)
+                    right = (kernel[:, support] @ coefficient + biases[at] > 0) == wins
+                    accuracies[at] = np.average(right, weights=weights[rows])
                 supports.append(rows[support])
                 coefficients.append(coefficient)
         # A spare entry ends each list, as a saved array may not be empty.
@@ -120,18 +126,17 @@ class Particle(Method):
             "accuracies": accuracies,
         }
 
-    def predict(self, state: Any, batch: Batch) -> Float[np.ndarray, "rows labels"]:
+    def predict(self, state: Any, batch: Batch) -> Float[Any, "rows labels"]:
         gram = np.asarray(state["features"]) @ _features(state["constants"], batch).T
         pairs, biases, accuracies = (np.asarray(state[name]) for name in ("pairs", "biases", "accuracies"))
         machines = sp.csr_array((state["coefficients"], state["supports"], state["starts"]), (len(pairs), len(gram)))
         labels = len(state["constants"]["prior"])
         votes, members = np.zeros((labels + 1, gram.shape[1])), sp.eye_array(labels + 1, format="csc")
-        for start in range(0, len(pairs), _PAIRS_AT_ONCE):
-            block = slice(start, start + _PAIRS_AT_ONCE)
+        for block in blocks(len(pairs), gram.shape[1]):
             wins = machines[block] @ gram + biases[block, None] > 0
             for side, won in zip(pairs[block].T, (wins, ~wins), strict=True):
                 votes += members[:, side] @ (accuracies[block, None] * won)
-        return (0.5 + (votes[:-1] - votes[-1]).T / (2 * labels)).astype(np.float32)
+        return fall_back(state, batch, (0.5 + (votes[:-1] - votes[-1]).T / (2 * labels)).astype(np.float32))
 
 
 def _features(constants: Any, batch: Batch) -> np.ndarray:

@@ -1,13 +1,12 @@
-"""The backbone of DICNet and MTD: autoencoders for each view, and one linear classifier on their fused codes."""
+"""What DICNet and MTD share: autoencoders for each view, and one linear classifier on their fused codes."""
 
 from typing import Any, ClassVar, NamedTuple
 
 import flax.linen as nn
-import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from mvml_jax import fusion, losses
-from mvml_jax.models.networks.layers import Activation, Linear, ViewLinear
+from mvml_jax.models.networks.layers import Linear, ViewAutoencoders
 from mvml_jax.models.networks.network import Network
 from mvml_jax.training.inputs import Inputs, Targets
 
@@ -21,22 +20,17 @@ class Codes(NamedTuple):
     rebuilt: list[Float[Array, "slots _width"]]
 
 
-class AutoencodersModule(nn.Module):
+class AutoencodersModule(ViewAutoencoders):
     """One encoder for each view, or a shared and a private one. A decoder reads the sum of its view's codes."""
 
-    hidden: int
-    embedding: int
-    labels: int
     channels: int
 
     @nn.compact
     def __call__(self, inputs: Inputs, dropout: ArrayLike | None = None) -> Codes:
-        hidden = jnp.stack([ViewLinear(self.hidden, name=f"channel{at}")(inputs) for at in range(self.channels)])
-        codes = Linear(self.embedding, name="encoders")(Activation(name="encoding")(hidden, dropout))
+        codes = self.encoded(inputs, [f"channel{at}" for at in range(self.channels)], dropout)
         fuse: Any = fusion.mean_over_views if self.channels == 1 else fusion.fuse
         fused = nn.relu(fuse(*map(inputs.unpack, codes), where=inputs.present))
-        decoded = Activation(name="decoding")(Linear(self.hidden, name="decoders")(codes.sum(axis=0)))
-        rebuilt = [Linear(view.shape[1], name=f"decoder{at}")(decoded[at]) for at, view in enumerate(inputs.views)]
+        rebuilt = self.decoded(codes.sum(axis=0), inputs)
         return Codes(codes, fused, Linear(self.labels, name="classifier")(fused), rebuilt)
 
 

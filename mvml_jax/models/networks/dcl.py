@@ -12,7 +12,7 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 from mvml_jax import fusion, losses
 from mvml_jax.data.splits import Run
 from mvml_jax.data.views import Views
-from mvml_jax.models.networks.layers import Activation, Linear, Perceptron, ViewLinear
+from mvml_jax.models.networks.layers import Linear, Perceptron, ViewAutoencoders
 from mvml_jax.models.networks.network import Network
 from mvml_jax.training.inputs import Inputs, Targets
 
@@ -31,24 +31,18 @@ class Encoding(NamedTuple):
     rebuilt: list[Float[Array, "slots _width"]]
 
 
-class DCLModule(nn.Module):
+class DCLModule(ViewAutoencoders):
     """DCL's encoders, decoders, heads and classifier."""
-
-    hidden: int
-    embedding: int
-    labels: int
 
     @nn.compact
     def __call__(self, inputs: Inputs, dropout: ArrayLike | None = None) -> Encoding:
         views, slots = inputs.used.shape
-        hidden = jnp.stack([ViewLinear(self.hidden, name=name)(inputs) for name in ("shared", "private")])
-        shared, private = Linear(self.embedding, name="encoders")(Activation(name="encoding")(hidden, dropout))
+        shared, private = self.encoded(inputs, ("shared", "private"), dropout)
         fused = fusion.fuse(inputs.unpack(shared), inputs.unpack(private), where=inputs.present)
 
         every_view = shared.reshape(views * slots, -1)
         projected = Perceptron(self.hidden, min(_PROJECTION, self.embedding), name="projection")(every_view)
         view_logits = Linear(self.labels, name="label_head")(every_view)
-        decoded = Activation(name="decoding")(Linear(self.hidden, name="decoders")(private))
         return Encoding(
             shared=shared,
             private=private,
@@ -56,7 +50,7 @@ class DCLModule(nn.Module):
             logits=Linear(self.labels, name="classifier")(fused),
             view_logits=view_logits.reshape(views, slots, -1),
             projected=projected.reshape(views, slots, -1),
-            rebuilt=[Linear(x.shape[1], name=f"decoder{at}")(decoded[at]) for at, x in enumerate(inputs.views)],
+            rebuilt=self.decoded(private, inputs),
         )
 
 

@@ -1,5 +1,8 @@
 """Flax layers that the networks share. Leading axes index independent copies, so one product serves them all."""
 
+from collections.abc import Sequence
+from typing import ClassVar
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -13,6 +16,7 @@ _KERNEL = nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform")
 class Linear(nn.Module):
     """A dense layer with its own weights for each index of the axes before (rows, width)."""
 
+    drawn_on_host: ClassVar[bool] = True
     width: int
 
     @nn.compact
@@ -44,6 +48,8 @@ def dropped(
 
 class Activation(nn.Module):
     """Layer norm, GELU and dropout, with its own weights for each index of the axes before (rows, width)."""
+
+    drawn_on_host: ClassVar[bool] = True
 
     @nn.compact
     def __call__(
@@ -91,3 +97,27 @@ class JoinedPerceptron(nn.Module):
     def __call__(self, inputs: Inputs, dropout: ArrayLike | None = None) -> Float[Array, "rows width"]:
         joined = inputs.unpack(ViewLinear(self.hidden, name="input")(inputs)).sum(axis=1)
         return Linear(self.width, name="output")(Activation(name="activation")(joined, dropout))
+
+
+class ViewAutoencoders(nn.Module):
+    """The backbone of DCL, DICNet and MTD: encoders and a decoder for each view. Subclasses add their heads."""
+
+    hidden: int
+    embedding: int
+    labels: int
+
+    @nn.nowrap
+    def encoded(
+        self, inputs: Inputs, channels: Sequence[str], dropout: ArrayLike | None
+    ) -> Float[Array, "channels views slots embedding"]:
+        """Each view's code in each named channel."""
+        hidden = jnp.stack([ViewLinear(self.hidden, name=name)(inputs) for name in channels])
+        return Linear(self.embedding, name="encoders")(Activation(name="encoding")(hidden, dropout))
+
+    @nn.nowrap
+    def decoded(
+        self, codes: Float[Array, "views slots embedding"], inputs: Inputs
+    ) -> list[Float[Array, "slots _width"]]:
+        """Each view, rebuilt from its code."""
+        hidden = Activation(name="decoding")(Linear(self.hidden, name="decoders")(codes))
+        return [Linear(view.shape[1], name=f"decoder{at}")(hidden[at]) for at, view in enumerate(inputs.views)]

@@ -17,8 +17,9 @@ from mvml_jax.data.views import Views
 from mvml_jax.errors import InputError
 from mvml_jax.jobs import runtime
 from mvml_jax.models.base import Fitted, Method, static
-from mvml_jax.models.common import best_threshold, fit_constants, scaled_inputs
-from mvml_jax.training import loop
+from mvml_jax.models.common import finished, fit_constants, scaled_inputs
+from mvml_jax.models.fallback import fall_back
+from mvml_jax.models.networks import initial
 from mvml_jax.training.inputs import Inputs, Targets
 from mvml_jax.training.steps import scalers
 
@@ -89,24 +90,11 @@ class Network(Method):
         """The shapes of the weights."""
         views = tuple(np.zeros((2, len(scaler["mean"])), np.float32) for scaler in scalers(constants))
         inputs = Inputs(views, np.ones((len(views), 2), bool), np.ones((2, len(views)), bool))
-        return jax.eval_shape(lambda x: self.module(constants).init(jax.random.key(0), x)["params"], inputs)
+        return initial.layout(self.module(constants), inputs)
 
     def init(self, layout: Any, generator: np.random.Generator) -> Any:
-        """First weights, drawn on the host, where it takes no compiling.
-
-        A parameter named "bias" is 0 and one named "scale" is 1. Others are uniform within
-        `1 / sqrt(fan-in)`, the fan-in being the last axis but one.
-        """
-
-        def draw(path: Any, leaf: Any) -> np.ndarray:
-            if path[-1].key in ("bias", "scale"):
-                return np.full(leaf.shape, path[-1].key == "scale", np.float32)
-            values = generator.random(leaf.shape, np.float32)
-            values -= 0.5
-            values *= 2 / np.sqrt(np.prod(leaf.shape[-2:-1]))
-            return values
-
-        return jax.tree.map_with_path(draw, layout)
+        """First weights, from the module's own initialisers. Our layers' are drawn on the host, with no compiling."""
+        return initial.draw(layout, generator)
 
     def check(self) -> None:
         for field in dataclasses.fields(self):
@@ -134,6 +122,8 @@ class Network(Method):
         return self.replace(hidden=hidden, embedding=self.embedding or hidden)
 
     def fit(self, views: Views, runs: Sequence[Run]) -> Iterator[Fitted]:
+        from mvml_jax.training import loop
+
         network = self.sized(views)
         widths = np.array([network.hidden, network.embedding], np.int32)
         for trained in loop.train(network, views, runs):
@@ -144,9 +134,8 @@ class Network(Method):
                 continue
             constants = {name: trained.constants[name] for name in self.kept_constants(trained.constants)}
             state = jax.device_put({"weights": trained.weights, "constants": constants, "widths": widths})
-            threshold = best_threshold(self.replace(**run.setting), state, views, run.split)
-            notes = [_POSITIVES_ONLY] if run.split.positives_only else []
-            yield Fitted(run, state, threshold, curve=curve, notes=notes)
+            notes = [_POSITIVES_ONLY] if run.split.listed.any() else []
+            yield finished(self.replace(**run.setting), views, run, state, curve=curve, notes=notes)
 
     def kept_constants(self, constants: Any) -> list[str]:
         """The names of the constants that `logits` needs."""
@@ -154,7 +143,8 @@ class Network(Method):
 
     def predict(self, state: Any, batch: Batch) -> Float[Array, "rows labels"]:
         hidden, embedding = np.asarray(state["widths"]).tolist()
-        return _compiled()(self.replace(hidden=hidden, embedding=embedding), state, batch)
+        network, batch = self.replace(hidden=hidden, embedding=embedding), jax.device_put(batch)
+        return fall_back(state, batch, _compiled()(network, state["weights"], state["constants"], batch))
 
 
 @functools.cache
@@ -163,10 +153,9 @@ def _compiled() -> Any:
     return runtime.jit(_probabilities)
 
 
-def _probabilities(network: Network, state: Any, batch: Batch) -> Array:
+def _probabilities(network: Network, weights: Any, constants: Any, batch: Batch) -> Array:
     """Full precision, so that a model gives the same scores on every device. With no view, the labels' rates."""
-    constants = state["constants"]
     inputs = scaled_inputs(constants, batch)
     with jax.default_matmul_precision("highest"):
-        logits = network.logits(state["weights"], constants, inputs)
+        logits = network.logits(weights, constants, inputs)
     return jax.nn.sigmoid(jax.numpy.where(batch.present.any(axis=1, keepdims=True), logits, constants["prior"]))
