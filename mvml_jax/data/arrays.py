@@ -24,7 +24,7 @@ def as_matrix(values: Any, what: str) -> Any:
     if len(matrix.shape) != 2 or 0 in matrix.shape:
         raise InputError(
             f"{what} has shape {matrix.shape}; it must be rows x features, with some of each."
-            + " For one row, give X[None]." * (len(matrix.shape) == 1)
+            + " Reshape your data: X[None] is one row, and X[:, None] one feature." * (len(matrix.shape) == 1)
         )
     return matrix
 
@@ -115,7 +115,9 @@ def _numbers(values: Any, what: str) -> Any:
     try:
         matrix = sp.csr_array(values) if sp.issparse(values) else _unmasked(values)
         if matrix.dtype.kind in "cmM":
-            raise TypeError("these are complex" if matrix.dtype.kind == "c" else "give dates and durations in a frame")
+            raise TypeError(
+                "Complex data not supported" if matrix.dtype.kind == "c" else "give dates and durations in a frame"
+            )
         return matrix if matrix.dtype.kind in "buif" else matrix.astype(np.float64)
     except (TypeError, ValueError) as error:
         raise InputError(f"{what} must be a matrix of numbers: {error}.") from error

@@ -28,8 +28,14 @@ def find(matrix: Any) -> Offsets:
             return ()
         return tuple((int(full[at]), offset) for at, offset in find(matrix[:, full].toarray()))
     with np.errstate(over="ignore", invalid="ignore"):
-        found = ((int(at), _offset(matrix[:, at])) for at in _crowded(matrix))
+        found = ((int(at), _offset(matrix[:, at])) for at in _rounded(matrix, np.flatnonzero(_are_crowded(matrix))))
         return tuple((at, offset) for at, offset in found if offset)
+
+
+def is_needed(column: np.ndarray) -> bool:
+    """Whether one float64 column needs an offset."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        return bool(np.any(abs(column.astype(np.float32) - column) > 0) and _are_crowded(column) and _offset(column))
 
 
 def narrowed(matrix: Any, offsets: Offsets) -> Any:
@@ -55,15 +61,19 @@ def restored(matrix: Any, offsets: Offsets) -> Any:
     return sp.csr_array(matrix.astype(np.float64) + sp.csr_array(np.ones((matrix.shape[0], 1))) @ sp.csr_array(row))
 
 
-def _crowded(matrix: np.ndarray) -> np.ndarray:
-    """The columns that float32 changes, and whose values a sample does not show to be far apart."""
+def _are_crowded(matrix: np.ndarray) -> np.ndarray:
+    """For each column, whether a sample fails to show that its values are far apart."""
     sample = np.sort(matrix[:: max(1, len(matrix) // _SAMPLE_ROWS)].astype(np.float64), axis=0)
     gaps = np.diff(sample, axis=0)
     apart = (gaps > abs(sample[1:]) * 2**-11).sum(axis=0)
-    columns = np.flatnonzero((apart < 8) | (apart < 0.6 * (gaps > 0).sum(axis=0)))
+    return (apart < 8) | (apart < 0.6 * (gaps > 0).sum(axis=0))
+
+
+def _rounded(matrix: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """Those of the columns that float32 changes."""
     changed = np.zeros(len(columns), bool)
     for rows in blocks(len(matrix), len(columns)):
-        block = matrix[rows, columns]
+        block = matrix[rows] if len(columns) == matrix.shape[1] else matrix[rows].take(columns, axis=1)
         changed |= (abs(block.astype(np.float32) - block) > 0).any(axis=0)
     return columns[changed]
 

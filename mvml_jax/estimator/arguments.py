@@ -39,7 +39,7 @@ def training_data(
         if weights is not None:
             data = dataclasses.replace(data, weights=arrays.as_weights(arrays.shaped(weights, (len(data),), "weights")))
     elif labels is None:
-        raise InputError("fit needs the labels: a matrix of 1, 0, and NaN for unknown.")
+        raise InputError("fit requires y to be passed, but the target y is None. Give 1, 0, and NaN for unknown.")
     else:
         parts = _parts(features)
         _refuse_other_rows([*(parts or {"": features}).values(), labels, groups, weights])

@@ -99,10 +99,8 @@ def _tables(source: Any, options: Options, model: Layout | None) -> Contents:
     if hasattr(data, "shape"):
         views, data = {"view1": data, **views}, None
         options = dataclasses.replace(options, views={"view1": str(source), **(options.views or {})})
-    first = Sources(data, labels, views).tables[0]
-    views = {name: _upright(view, first.rows) if hasattr(view, "shape") else view for name, view in views.items()}
     if hasattr(labels, "shape"):
-        labels = _label_table(_upright(labels, first.rows), str(options.labels), first, options)
+        labels = _label_table(labels, str(options.labels), Sources(data, None, views).tables[0], options)
     contents = roles.arrange(Sources(data, labels, views), options, model)
     if (is_arff or (labels and labels.numbers is not None)) and options.unlisted == "unknown":
         contents.unlisted = None
@@ -150,17 +148,14 @@ def _open(file: Any, options: Options, transposed: bool) -> Any:
     return table
 
 
-def _upright(matrix: Any, rows: int) -> Any:
-    return matrix.T if matrix.shape[0] != rows == matrix.shape[1] else matrix
-
-
 def _label_table(matrix: Any, source: str, first: "Table", options: Options) -> "Table":
     """A matrix of labels as a Table that has the rows, and so the ids, of the first table."""
     from mvml_jax.data.readers.tables.columns import Table
 
     if matrix.shape[0] != first.rows:
         raise InputError(
-            f"{source} has {matrix.shape[0]:,} rows, and {first.source} has {first.rows:,}. Give one for each."
+            f"{source} has {matrix.shape[0]:,} rows, and {first.source} has {first.rows:,}. "
+            "Give one for each or, if its samples are its columns, give --transpose=labels."
         )
     places = {f"label{at + 1}": at for at in range(matrix.shape[1])}
     ids = {name: first.column(name)} if (name := first.find(options.id or "")) else {}

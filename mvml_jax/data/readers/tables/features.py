@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 import scipy.sparse as sp
 
 from mvml_jax import paths
+from mvml_jax.data import offsets
 from mvml_jax.data.readers.limits import check_memory, check_size
 from mvml_jax.data.readers.options import Options
 from mvml_jax.data.readers.tables import cells, times
@@ -41,16 +42,17 @@ class ColumnReader:
     ) -> None:
         self.table, self.dates, self.notes = table, options.dates, notes
         self.numerals = Numerals(table, names, options.decimal, model.decimal if model else None)
+        self._has_offsets = model and any(view.offsets for view in model.views)
         self._kept: dict[str, np.ndarray] = {}
 
-    def keep(self, name: str, values: np.ndarray) -> None:
+    def keep(self, name: str, values: np.ndarray, exact: bool = False) -> None:
         """Hold a column's numbers, so that they are parsed once."""
-        self._kept[name] = _smallest(values)
+        self._kept[name] = values if exact else self._narrowed(values)
 
     def matrix(self, columns: Sequence[Column]) -> tuple[Any, np.ndarray]:
         """The features of these columns, NaN where a cell is empty, and the rows that may have the view.
 
-        They are sparse if the table is, and float64 if float32 would round any.
+        They are sparse if the table is, and float64 if some may have a large offset.
         """
         table = self.table
         names = [table.names[at] for at in table.lookup.require([column.name for column in columns], table.source)]
@@ -106,6 +108,12 @@ class ColumnReader:
         values[lengths > 0] = flat.cast(kind, safe=False).to_numpy(zero_copy_only=False).reshape(-1, size)
         return values
 
+    def _narrowed(self, values: np.ndarray) -> np.ndarray:
+        """A column as float32, unless it is too large for that or an offset will be taken off it."""
+        if self._has_offsets or (self._has_offsets is None and offsets.is_needed(values)):
+            return values
+        return values if (abs(values) > np.finfo(np.float32).max).any() else values.astype(np.float32)
+
     def _image_path(self, value: str) -> str:
         path = self.table.folder / paths.local(value)
         if "\\" in value and not os.path.exists(path):
@@ -130,7 +138,7 @@ class ColumnReader:
         if name in self._kept:
             return self._kept.pop(name)
         if column.unit is None:
-            return _smallest(self.numerals.numbers(name))
+            return self._narrowed(self.numerals.numbers(name))
         if column.unit == "percent":
             return self.numerals.fractions(name)
         return times.seconds(
@@ -159,9 +167,3 @@ class ColumnReader:
         sums = np.nansum(telling[:, :-1], axis=1, dtype=float)
         if np.isclose(telling[:, -1], sums, rtol=1e-4, atol=0)[sums != 0].sum() > max(1, len(telling) / 3):
             raise InputError(f"The last row of {self.table.source} holds the totals of the others. Delete it.")
-
-
-def _smallest(values: np.ndarray) -> np.ndarray:
-    with np.errstate(over="ignore"):
-        narrow = values.astype(np.float32)
-    return narrow if np.array_equal(narrow, values, equal_nan=True) else values

@@ -71,7 +71,8 @@ class Gatherer:
         if matrix.shape[0] not in (table.rows, len(lines)):
             raise InputError(
                 f"The view {view.name!r} has {matrix.shape[0]:,} rows, and {table.source} has {len(lines):,}. A matrix "
-                "has no ids, so it needs a row for each of that table's, in order; write NaN for a missing one."
+                "has no ids, so it needs a row for each of that table's, in order. Write NaN for a missing one; "
+                "if its samples are its columns, see --transpose."
             )
         if matrix.shape[0] != table.rows:
             places = np.searchsorted(lines, places)

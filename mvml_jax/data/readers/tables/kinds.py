@@ -85,7 +85,7 @@ class Kinds:
     def _timed(self, name: str, unit: str) -> Column:
         order = times.date_order(self.table, name, self.reader.dates) if unit == "date" else None
         values = times.seconds(self.table, name, unit, order)
-        self.reader.keep(name, values)
+        self.reader.keep(name, values, exact=True)
         return Column(name, unit="datetime" if unit == "date" and times.has_clock(values) else unit, dates=order)
 
     def _is_free_text(self, name: str, sample: Sequence[str], kinds: int, rows: int) -> bool:
@@ -108,7 +108,10 @@ class Kinds:
 
     def _is_serial(self, name: str, values: np.ndarray) -> bool:
         """Whether these are whole numbers that never repeat. Those that are plainly an id are refused."""
-        if (values[:64] % 1 > 0).any():
+        narrow = not np.fmax.reduce(values) - np.fmin.reduce(values) >= _MANY - 1
+        if (narrow and not _ID_NAME.search(name)) or (
+            np.isfinite(values[:64]) & (values[:64].round() != values[:64])
+        ).any():
             return False
         values = values[np.isfinite(values)]
         if len(values) < 3 or (values % 1).any():

@@ -101,7 +101,7 @@ class Numerals:
         if self._given or self.decimal == ",":
             return
         sizes = abs(values[np.isfinite(values)])
-        parted = sizes % 1 > 0
+        parted = np.floor(sizes) != sizes
         if not parted.any() or sizes.max() >= 1000 or sizes[parted].min() < 1:
             return
         whole = sizes[~parted].max(initial=0)
