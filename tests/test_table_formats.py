@@ -84,6 +84,10 @@ def test_sheets_partitions_and_inner_objects():
     with pytest.raises(InputError, match=r"old, new.*--sheet"):
         load("t.xlsx", **OPTIONS)
     assert [len(load("t.xlsx", sheet=sheet, **OPTIONS)) for sheet in ("new", "1")] == [4, 2]
+    with pd.ExcelWriter("t.xlsx") as book:
+        pd.DataFrame({"Read me": ["Counts of May"]}).to_excel(book, sheet_name="about", index=False)
+        FRAME.to_excel(book, sheet_name="new", index=False)
+    assert_array_equal(load("t.xlsx", **OPTIONS).views[0], FEATURES)
     FRAME.dropna().to_parquet("by_site", partition_cols=["site"])
     assert_array_equal(load("by_site", **OPTIONS).views[0], FEATURES[:2])
     FRAME[["id"]].to_parquet("by_site/other.parquet")

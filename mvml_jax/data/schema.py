@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 CYCLES = {"date": ("year", "week"), "datetime": ("year", "week", "day"), "time": ("day",)}
 """For each unit that has them, the periods in which a value's place becomes a sine and a cosine."""
 
+_FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
+
 UNIT_NAMES = {
     "percent": "percentages",
     "duration": "durations",
@@ -130,8 +132,9 @@ class Layout:
 
 
 def plain(name: str) -> str:
-    """A name without what people vary by accident: letter case, spacing and the encoding of accents."""
-    return " ".join(unicodedata.normalize("NFC", name).casefold().split())
+    """A name without what people vary by accident: letter case and width, spacing, and the encoding of accents."""
+    name = name if name.isascii() else unicodedata.normalize("NFC", name).translate(_FULL_WIDTH)
+    return " ".join(name.casefold().split())
 
 
 class Names:

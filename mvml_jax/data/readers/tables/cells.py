@@ -1,6 +1,7 @@
 """A column's cells as text, as categories, and as marks of true and false."""
 
 import re
+import unicodedata
 from typing import Any
 
 import numpy as np
@@ -53,12 +54,13 @@ def distinct(column: Any) -> tuple[list[str], np.ndarray]:
 def spellings(values: Any) -> tuple[str, ...]:
     """These texts, sorted. Spellings that differ only in case or spacing are one."""
     found = {plain(value): value for value in sorted(values, reverse=True)}
-    return tuple(value for _, value in sorted(found.items()))
+    return tuple(unicodedata.normalize("NFC", value) for _, value in sorted(found.items()))
 
 
 def categories(column: Any) -> tuple[str, ...]:
-    """The sorted values of a column, without the empty ones."""
-    return spellings(value for value in distinct(column)[0] if not is_empty(value))
+    """The sorted values of a column, without the empty ones, or those that only add a full stop to another."""
+    values = {value for value in distinct(column)[0] if not is_empty(value)}
+    return spellings(value for value in values if not (value.endswith(".") and value[:-1] in values))
 
 
 def mark(value: str) -> float | None:

@@ -2,6 +2,7 @@
 
 import os
 import re
+import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
@@ -87,6 +88,8 @@ class ColumnReader:
         values = [None if cells.is_empty(value) else value for value in texts]
         if kind == "image":
             values = [value and self._image_path(value) for value in values]
+        else:
+            values = [value and unicodedata.normalize("NFC", value).replace("\xa0", " ") for value in values]
         return np.array(values, object)[places]
 
     def vectors(self, name: str, size: int | None = None) -> np.ndarray:
@@ -152,7 +155,7 @@ class ColumnReader:
 
         def find(value: str) -> int:
             # A column of codes with an empty cell is often saved as 1.0, 2.0 and so on.
-            forms = (value, re.sub(r"[.,]0$", "", value), f"{value}.0")
+            forms = (value, re.sub(r"[.,]0$|\.$", "", value), f"{value}.0")
             blank = cells.is_empty(value) and value not in categories
             return -1 if blank else next((at for at in map(lookup.find, forms) if at is not None), -1)
 

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import scipy.sparse as sp
 
-from mvml_jax.data.readers.limits import check_memory, check_size
+from mvml_jax.data.readers.limits import check_size
 from mvml_jax.data.readers.tables import cells
 from mvml_jax.data.readers.tables.columns import Table
 from mvml_jax.data.schema import Names
@@ -20,7 +20,7 @@ _SEPARATORS = ",;|"
 _BRACKETS = ("[]", "()", "{}")
 _QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\"""")
 # The labels are held densely, and training makes a few copies of them.
-_BYTES_FOR_A_LABEL = 16
+_BYTES_FOR_A_LABEL = 10
 
 
 @dataclasses.dataclass(frozen=True)
@@ -89,9 +89,7 @@ def read(table: Table, name: str, separator: str | None) -> TagLists:
 def names_of(columns: Sequence[TagLists], rows: int) -> list[str]:
     """The distinct tags, sorted, numbers by their value. Too many for so many rows are refused."""
     names = cells.spellings({tag for column in columns for tags in column.lists for tag in tags} - {""})
-    what = f"A label matrix of {rows:,} rows and {len(names):,} different tags"
-    check_size(what, (rows, len(names)))
-    check_memory(what, _BYTES_FOR_A_LABEL * rows * len(names))
+    check_size(f"The label matrix for {len(names):,} different tags", (rows, len(names)), itemsize=_BYTES_FOR_A_LABEL)
     return sorted(names, key=lambda name: int(name) if name.isdecimal() else np.inf)
 
 

@@ -20,10 +20,11 @@ _BYTES_FOR_A_CELL = 120
 
 
 def read_table(path: Path, options: Options, transposed: bool) -> Table:
-    """The sheet that `options.sheet` names, or the only visible one that has cells."""
+    """The sheet that `options.sheet` names, or the only visible one that holds more than a note."""
     with unreadable(path, "a workbook"), streams.reopener(path)() as stream:
         _check_sizes(stream, path)
-        sheet = _sheet(CalamineWorkbook.from_filelike(stream), path, options.sheet)
+        book = CalamineWorkbook.from_filelike(stream)
+        sheet = _sheet(book, path, options.sheet)
         rows = sheet.to_python(skip_empty_area=options.skip_rows is None)[options.skip_rows :]
     if not rows:
         raise InputError(f"{path} has no rows of data. Check the file.")
@@ -31,6 +32,8 @@ def read_table(path: Path, options: Options, transposed: bool) -> Table:
     grid = [pa.chunked_array([[*map(_text, column)]], pa.string()) for column in columns]
     skipped = sheet.start[0] if options.skip_rows is None else options.skip_rows
     table = headers.with_header(grid, str(path), options, skipped, transposed)
+    if options.sheet is None and len(book.sheet_names) > 1:
+        table.notes.append(f"{path}: the sheet {sheet.name!r} was read. For another, give --sheet.")
     if not transposed:
         # The sheet says which cells are numbers, so no decimal mark has to be guessed for them.
         kept = [column for column, texts in zip(columns, grid, strict=True) if options.headerless or _filled(texts)]
@@ -56,6 +59,7 @@ def _sheet(book: Any, path: Path, wanted: str | int | None) -> Any:
     visible = [sheet.name for sheet in book.sheets_metadata if sheet.visible == SheetVisibleEnum.Visible]
     sheets = [book.get_sheet_by_name(name, load_merged_cells=False) for name in visible]
     filled = [sheet for sheet in sheets if sheet.start is not None] or sheets[:1]
+    filled = [sheet for sheet in filled if sheet.width > 1 and sheet.height > 1] or filled
     if len(filled) > 1:
         raise InputError(f"{path} has the sheets {listed(sheet.name for sheet in filled)}. Choose one with --sheet.")
     return filled[0]
