@@ -4,6 +4,7 @@ import pickle
 
 import jax
 import jax.numpy as jnp
+import joblib
 import numpy as np
 import pandas as pd
 import pytest
@@ -189,6 +190,17 @@ def test_cross_val_predict_equals_a_loop_over_the_folds(labels):
     assert_allclose(cross_val_predict(model, X, labels, cv=3, method="predict_proba"), np.concatenate(folds))
     with pytest.raises(InputError, match="is 2 in row"):
         cross_val_predict(model, X, np.where(np.isnan(Y), 2, Y), cv=3, method="predict_proba")
+
+
+def test_cross_val_predict_in_workers_is_right_or_refused():
+    def predicted(labels, jobs):
+        with joblib.parallel_config("threading"):
+            return cross_val_predict(Classifier(Ridge()), X, labels, cv=3, method="predict_proba", n_jobs=jobs)
+
+    for labels in (TRUTH, Y):
+        assert_allclose(predicted(labels, 2), predicted(labels, None))
+    with pytest.raises(InputError, match="Leave out n_jobs"):
+        predicted(np.where(Y == 1, 1, np.nan), 2)
 
 
 def test_the_names_of_features_follow_the_last_fit():
