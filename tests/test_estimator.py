@@ -203,6 +203,22 @@ def test_cross_val_predict_in_workers_is_right_or_refused():
         predicted(np.where(Y == 1, 1, np.nan), 2)
 
 
+def test_a_loaded_model_is_cloned_with_all_its_parameters(tmp_path):
+    frame = FRAME.assign(note=np.where(TRUTH[:, 0], "so very good", "not at all good"), site=["north", "south"] * 60)
+    stated = {"views": {"a": "a*,site", "b": "b*"}, "text": ["note"], "objective": "macro_f1", "allow_copies": True}
+    model = Classifier(Ridge(), random_state=3, **stated).fit(frame, Y)
+    model.save(tmp_path)
+    again = clone(Classifier.load(tmp_path, Ridge())).fit(frame, Y)
+    assert_array_equal(again.predict_proba(frame), model.predict_proba(frame))
+    assert_array_equal(again.thresholds_, model.thresholds_)
+
+
+def test_rows_count_by_their_weights():
+    weights = np.where(TRUTH[:, 0], 9, 1)
+    rate = Classifier("prior").fit(X, TRUTH, sample_weight=weights).predict_proba(X[:1])[0, 0]
+    assert rate == pytest.approx(np.average(TRUTH[:, 0], weights=weights), abs=0.03)
+
+
 def test_the_names_of_features_follow_the_last_fit():
     model = Classifier(Ridge(), views={"b": "b*", "a": ["a1"]}).fit(FRAME, y=Y)
     assert model.feature_names_in_.tolist() == list(FRAME.columns) and model.n_features_in_ == 6

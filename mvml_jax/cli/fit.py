@@ -19,11 +19,6 @@ def run(flags: argparse.Namespace) -> None:
 
     folder = storage.check_destination(flags.out, data_flags.inputs(flags))
     with fit_flags.trained(flags, folder) as training:
-        parameters = {
-            "candidates": bool(training.data.candidates),
-            "random_state": flags.seed,
-            "objective": flags.objective,
-            "duplicates": flags.duplicates,
-        }
+        parameters = storage.parameters(training.data, flags.seed, flags.objective, flags.duplicates)
         storage.save(storage.Saved(training.model, parameters, provenance.kept(training)), folder)
     print(f"Saved the model, with {len(training.model.label_names):,} labels, in {flags.out}.", file=sys.stderr)

@@ -15,8 +15,9 @@ from mvml_jax import metrics, paths
 from mvml_jax.data.batch import Batch, gather
 from mvml_jax.data.dataset import Dataset
 from mvml_jax.data.schema import Layout
+from mvml_jax.encoders.pretrained import Pretrained
 from mvml_jax.errors import InputError
-from mvml_jax.estimator import audit, explanations, fitting, inputs, provenance, storage
+from mvml_jax.estimator import arguments, audit, explanations, fitting, provenance, storage
 from mvml_jax.estimator.model import Model
 from mvml_jax.estimator.recoding import original_labels
 from mvml_jax.models import registry
@@ -39,9 +40,13 @@ class Classifier(BaseEstimator):
         views: How one wide `X` divides into views: a list, or a dictionary by name, of each view's columns
             (positions, a slice or, for a DataFrame, names and patterns), or of their widths.
         settings: The method's settings, such as `{"hidden": 256}`. Searches reach them as `settings__hidden`.
+        text: A DataFrame's columns of free text.
+        image: Its columns of images' paths.
+        encoders: For some columns, a Hugging Face name, a folder, a scikit-learn transformer or a function.
         objective: What the thresholds aim at, on held-out scores: "micro_f1", "macro_f1", or a level for every
             label, such as "recall=0.9" or "precision=0.9". By default the method chooses them.
         duplicates: Whether rows that repeat each other are held out together, "grouped", or are "independent".
+        allow_copies: Whether a feature may be a copy of a label.
 
     Attributes:
         label_names_: The labels' names, in the order of the scores' columns.
@@ -52,6 +57,8 @@ class Classifier(BaseEstimator):
         notes_: What the method chose or wants you to know.
     """
 
+    _model: Model
+
     def __init__(
         self,
         method: Any = "auto",
@@ -60,28 +67,40 @@ class Classifier(BaseEstimator):
         random_state: int | np.random.RandomState | None = 0,
         views: Any = None,
         settings: Mapping[str, Any] | None = None,
+        text: str | Sequence[str] | None = None,
+        image: str | Sequence[str] | None = None,
+        encoders: Mapping[str, Any] | None = None,
         objective: str | None = None,
         duplicates: str = "grouped",
+        allow_copies: bool = False,
     ) -> None:
         self.method = method
         self.candidates = candidates
         self.random_state = random_state
         self.views = views
         self.settings = settings
+        self.text = text
+        self.image = image
+        self.encoders = encoders
         self.objective = objective
         self.duplicates = duplicates
+        self.allow_copies = allow_copies
 
-    def fit(self, X: Any, y: Any = None, groups: Any = None) -> Self:
+    def fit(self, X: Any, y: Any = None, groups: Any = None, *, sample_weight: Any = None) -> Self:
         """Fit on all rows. Some are held out to choose thresholds and when to stop.
 
         Args:
             X: A matrix or DataFrame, a list or dictionary with one for each view, or a whole Dataset.
                 A row of NaN is a missing view; any other NaN is an empty cell.
-            y: 1, 0, or NaN for unknown.
+            y: A matrix of 1, 0, and NaN for unknown, or each row's list of labels.
             groups: Rows with one value here are held out together.
+            sample_weight: How much each row counts.
         """
         method, objective = registry.create(self.method, self.settings), Objective.parse(self.objective)
-        data = inputs.training_data(X, original_labels(y), groups, self.views, self.candidates)
+        stated = {
+            name: getattr(self, name) for name in ("views", "candidates", "allow_copies", "text", "image", "encoders")
+        }
+        data = arguments.training_data(X, original_labels(y), groups=groups, weights=sample_weight, **stated)
         seed = self.random_state
         seed = seed if isinstance(seed, int | np.integer) else check_random_state(seed).randint(2**31 - 1)
         training = fitting.fit(data, method, fitting.training_run(data, int(seed), self.duplicates), objective)
@@ -93,7 +112,7 @@ class Classifier(BaseEstimator):
     def predict_proba(self, X: Any) -> Float[np.ndarray, "rows labels"]:
         """Each label's probability. `X` is as in `fit`; a view that every row lacks may be None."""
         check_is_fitted(self)
-        return self._model.scores(self._model.encoded(inputs.new_data(X, self.layout_)))
+        return self._model.scores(self._model.encoded(arguments.new_data(X, self.layout_)))
 
     def predict(self, X: Any) -> Int[np.ndarray, "rows labels"]:
         """1 where a label's probability is above its threshold, and otherwise 0."""
@@ -102,7 +121,7 @@ class Classifier(BaseEstimator):
     def encode(self, X: Any) -> tuple[tuple[np.ndarray, ...], Bool[np.ndarray, "rows views"]]:
         """The arguments of `predict_encoded`: a dense float32 matrix for each view, and which views each row has."""
         check_is_fitted(self)
-        data = self._model.encoded(inputs.new_data(X, self.layout_))
+        data = self._model.encoded(arguments.new_data(X, self.layout_))
         batch = gather(data.views, data.present, np.arange(len(data)))
         return batch.views, batch.present
 
@@ -121,7 +140,7 @@ class Classifier(BaseEstimator):
         if y is None and isinstance(X, Dataset):
             given = X
         else:
-            given = Dataset.from_arrays(scores, inputs.ordered_labels(y, self.label_names_))
+            given = Dataset.from_arrays(scores, arguments.scored_labels(X, y, self.label_names_))
         if given.labels.shape != scores.shape:
             raise InputError(f"The model has {scores.shape[1]} labels, but {given.labels.shape[1]} were given.")
         known = given.counted
@@ -169,8 +188,8 @@ class Classifier(BaseEstimator):
         """
         import pandas as pd
 
-        saved, data = self._saved(), inputs.new_data(X, self.layout_)
-        given = None if training is None else inputs.new_data(training, self.layout_)
+        saved, data = self._saved(), arguments.new_data(X, self.layout_)
+        given = None if training is None else arguments.new_data(training, self.layout_)
         known = self._training or explanations.training_among(saved, data, given)
         if each_row or len(data) == 1:
             return pd.DataFrame(explanations.for_each(self._model, data, np.arange(len(data)), known, top))
@@ -193,14 +212,11 @@ class Classifier(BaseEstimator):
     @classmethod
     def load(cls, path: paths.Name, method: Method | None = None) -> Self:
         """Open a saved model. For one of your own Method, pass an instance of it as `method`."""
-        stored = storage.load(path, method, training=True)
-        saved, parameters = stored.model, stored.parameters
-        layout = saved.layout
-        views = {view.name: list(view.positions) for view in layout.views} if layout.views[0].positions else None
-        name = registry.name_of(saved.method) if method is None else method
-        return cls(name, views=views, settings=registry.settings_of(saved.method), **parameters)._adopt(
-            saved, None, stored.training
-        )
+        saved = storage.load(path, method, training=True)
+        model = saved.model
+        name = registry.name_of(model.method) if method is None else method
+        fresh = cls(name, settings=registry.settings_of(model.method), **_reading(model), **saved.parameters)
+        return fresh._adopt(model, None, saved.training)
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         settings = self.settings if deep and isinstance(self.settings, Mapping) else {}
@@ -232,27 +248,24 @@ class Classifier(BaseEstimator):
         self.label_names_, self.notes_ = fitted.label_names, fitted.notes
         self.classes_ = np.tile([0, 1], (len(fitted.label_names), 1))
         self.n_features_in_ = fitted.layout.total_width
-        vars(self).pop("feature_names_in_", None)
+        if hasattr(self, "feature_names_in_"):
+            del self.feature_names_in_
         if all(view.columns for view in fitted.layout.views):
             self._name_features(list({column.name: None for view in fitted.layout.views for column in view.columns}))
         return self
 
     def _name_features(self, names: list[Any]) -> None:
         self.n_features_in_ = len(names)
-        self.feature_names_in_ = np.array(names, object)
+        self.feature_names_in_: np.ndarray = np.array(names, object)
         if not all(isinstance(name, str) for name in names):
             del self.feature_names_in_
 
     def _saved(self) -> storage.Saved:
         check_is_fitted(self)
         seed = int(self.random_state) if isinstance(self.random_state, int | np.integer) else None
-        candidates = self._training.data.candidates if self._training else self.candidates
-        parameters = {
-            "candidates": bool(candidates),
-            "random_state": seed,
-            "objective": self.objective,
-            "duplicates": self.duplicates,
-        }
+        parameters = storage.parameters(
+            self._training.data if self._training else self, seed, self.objective, self.duplicates
+        )
         return storage.Saved(self._model, parameters, provenance.kept(self._training) if self._training else self._kept)
 
     def _checked_training(self) -> fitting.Training:
@@ -260,3 +273,22 @@ class Classifier(BaseEstimator):
         if self._training is None:
             raise NotFittedError("A saved model does not keep its training rows, which this needs. Fit again.")
         return self._training
+
+
+def _reading(model: Model) -> dict[str, Any]:
+    """The parameters with which a Classifier reads its `X` as this model did, so that a loaded one can be cloned."""
+    layout, plain = model.layout, [view for view in model.layout.views if not view.kind]
+    found: dict[str, Any] = {
+        kind: list({view.columns[0].name: None for view in layout.views if view.kind == kind})
+        for kind in ("text", "image")
+    }
+    found["encoders"] = {
+        layout.views[at].columns[0].name: first.model
+        for at, (first, *_) in model.encoding.steps.items()
+        if isinstance(first, Pretrained)
+    }
+    if layout.wide:
+        found["views"] = {view.name: list(view.positions) for view in plain}
+    elif any(view.positions for view in plain):
+        found["views"] = {view.name: [column.name for column in view.columns] for view in plain}
+    return {name: value for name, value in found.items() if value}

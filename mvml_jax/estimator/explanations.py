@@ -5,6 +5,7 @@ import functools
 from collections.abc import Iterator
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 import scipy.sparse as sp
 
@@ -120,7 +121,7 @@ def _points(view: Any, new: Any, rows: np.ndarray) -> list[Any]:
         return [normalize(matrix) for matrix in matrices]
     scaler = fit_scaler(view, rows)
     return [
-        np.nan_to_num(np.vstack([scale(scaler, dense(matrix, block)) for block in blocks(*matrix.shape)]))
+        np.nan_to_num(np.vstack([scale(scaler, jnp.asarray(dense(matrix, block))) for block in blocks(*matrix.shape)]))
         for matrix in (view, new)
     ]
 

@@ -22,7 +22,7 @@ def original_labels(labels: Any) -> Any:
     for frame, _ in traceback.walk_stack(inspect.currentframe()):
         if (frame.f_globals.get("__name__"), frame.f_code.co_name) == _SPLITTER:
             fold = fold or frame.f_locals
-            if fold["method"] == "predict" or not np.array_equal(labels, fold.get("y_train")):
+            if fold["method"] == "predict" or not np.array_equal(labels, fold["y_train"]):
                 return labels
         elif fold and frame.f_code.co_name == "wrapper" and "y" in (arguments := frame.f_locals.get("params", {})):
             given = arguments["y"]

@@ -46,6 +46,12 @@ class Saved:
     training: Mapping[str, np.ndarray]
 
 
+def parameters(stated: Any, seed: int | None, objective: str | None, duplicates: str) -> dict[str, Any]:
+    """How a model was fitted, by the Classifier's names. `stated` is the data, or else has its two switches."""
+    switches = {name: bool(getattr(stated, name)) for name in ("candidates", "allow_copies")}
+    return {**switches, "random_state": seed, "objective": objective, "duplicates": duplicates}
+
+
 def check_destination(path: paths.Name, inputs: Iterable[object] = ()) -> Path:
     """The resolved path, if a model may be saved there: it must be new, an empty folder or a model."""
     folder = paths.output_folder(path, inputs)
