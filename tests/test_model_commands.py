@@ -71,6 +71,17 @@ def test_top_k_and_thresholds():
     assert_array_equal(predict(*DATA, "--threshold"), scores > mvml_jax.Classifier.load("model").thresholds_)
 
 
+def test_rows_unlike_any_in_training_are_marked():
+    table, lab = (pd.read_csv(name, dtype={"key": str}).set_index("key") for name in ("main.csv", "lab.csv"))
+    far, wild = lab.index[:3], lab.index[3]
+    table.loc[far, ["x1", "x2"]] += 50
+    lab.loc[far] += 50
+    table.loc[wild, "x1"] = 1e6
+    table.to_csv("main.csv")
+    lab.to_csv("lab.csv")
+    assert set(predict(*DATA, "--unfamiliar").query("unfamiliar == 1").index) == set(far)
+
+
 def test_the_suffix_names_the_format():
     assert main(["predict", "--model=model", *DATA, "--out=scores.parquet"]) == 0
     scores = pd.read_parquet("scores.parquet").set_index("key")

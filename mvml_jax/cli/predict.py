@@ -28,6 +28,9 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     form.add_argument(
         "--threshold", nargs="?", const="auto", metavar="auto|P", help="write 0 or 1, by the model's thresholds or by P"
     )
+    parser.add_argument(
+        "--unfamiliar", action="store_true", help="add a column that is 1 for rows unlike any in training"
+    )
     data_flags.add_flags(parser)
 
 
@@ -50,7 +53,9 @@ def run(flags: argparse.Namespace) -> None:
     for note in Rules(unannotated=model.rules.unannotated).notes(model.label_names):
         print(f"note: {note}", file=sys.stderr)
     with compile_cache.in_use():
-        scores = model.scores(model.encoded(data))
+        encoded = model.encoded(data)
+        scores = model.scores(encoded)
+        marks = [("unfamiliar", model.unfamiliar(encoded).astype("uint8"))] if flags.unfamiliar else []
     if flags.top_k:
         columns = _best(model, scores, flags.top_k)
     elif flags.threshold:
@@ -59,7 +64,7 @@ def run(flags: argparse.Namespace) -> None:
     else:
         columns = list(zip(model.label_names, scores.T, strict=True))
     ids = [] if data.ids is None else [((data.layout and data.layout.id) or "id", data.ids)]
-    outputs.write_table(destination, ids + columns)
+    outputs.write_table(destination, ids + columns + marks)
     if destination:
         print(f"Wrote {len(data):,} rows to {flags.out}.", file=sys.stderr)
 

@@ -111,17 +111,21 @@ class Classifier(BaseEstimator):
 
     def predict_proba(self, X: Any) -> Float[np.ndarray, "rows labels"]:
         """Each label's probability. `X` is as in `fit`; a view that every row lacks may be None."""
-        check_is_fitted(self)
-        return self._model.scores(self._model.encoded(arguments.new_data(X, self.layout_)))
+        encoded = self._encoded(X)
+        return self._model.scores(encoded)
 
     def predict(self, X: Any) -> Int[np.ndarray, "rows labels"]:
         """1 where a label's probability is above its threshold, and otherwise 0."""
         return (self.predict_proba(X) > self.thresholds_).astype(int)
 
+    def unfamiliar(self, X: Any) -> Bool[np.ndarray, " rows"]:
+        """Which rows are unlike any in training: most of their features lie far outside its range."""
+        encoded = self._encoded(X)
+        return self._model.unfamiliar(encoded)
+
     def encode(self, X: Any) -> tuple[tuple[np.ndarray, ...], Bool[np.ndarray, "rows views"]]:
         """The arguments of `predict_encoded`: a dense float32 matrix for each view, and which views each row has."""
-        check_is_fitted(self)
-        data = self._model.encoded(arguments.new_data(X, self.layout_))
+        data = self._encoded(X)
         batch = gather(data.views, data.present, np.arange(len(data)))
         return batch.views, batch.present
 
@@ -253,6 +257,10 @@ class Classifier(BaseEstimator):
         if all(view.columns for view in fitted.layout.views):
             self._name_features(list({column.name: None for view in fitted.layout.views for column in view.columns}))
         return self
+
+    def _encoded(self, X: Any) -> Dataset:
+        check_is_fitted(self)
+        return self._model.encoded(arguments.new_data(X, self.layout_))
 
     def _name_features(self, names: list[Any]) -> None:
         self.n_features_in_ = len(names)

@@ -10,6 +10,7 @@ from jaxtyping import Float
 
 from mvml_jax import encoders
 from mvml_jax.data.dataset import Dataset, layout_of
+from mvml_jax.data.novelty import fit_novelty
 from mvml_jax.data.protocols import training_split
 from mvml_jax.data.splits import Run
 from mvml_jax.errors import InputError, listed
@@ -17,6 +18,8 @@ from mvml_jax.estimator.model import Model, finite
 from mvml_jax.jobs import compile_cache
 from mvml_jax.models import decisions
 from mvml_jax.models.base import Fitted, Method
+
+_RANGE_ROWS = 50_000
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -74,5 +77,7 @@ def fit(data: Dataset, method: Method, run: Run, objective: decisions.Objective 
         reach = f", or cannot reach {objective}" if objective and objective.kind == "precision" else ""
         notes.append(f"These labels have no positive in training{reach}, so they are never flagged: {listed(silent)}.")
     state = jax.tree.map(lambda leaf: np.asarray(leaf) if isinstance(leaf, jax.Array) else leaf, fitted.state)
-    model = Model(method, state, thresholds, data.label_names, layout_of(data), tuple(notes), rules, encoding)
+    sample = run.split.learnable[:: 1 + len(data) // _RANGE_ROWS]
+    novelty = fit_novelty(views, data.present, sample)
+    model = Model(method, state, thresholds, data.label_names, layout_of(data), tuple(notes), rules, encoding, novelty)
     return Training(model, data, dataclasses.replace(fitted, state=None))

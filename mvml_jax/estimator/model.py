@@ -8,15 +8,20 @@ from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
+from mvml_jax.data.batch import batches
 from mvml_jax.data.conform import conform
 from mvml_jax.data.dataset import Dataset
+from mvml_jax.data.novelty import Novelty, familiarity
 from mvml_jax.data.schema import Layout
+from mvml_jax.data.views import stays_sparse
 from mvml_jax.encoders import Encoding
 from mvml_jax.errors import InputError, unknown_name
 from mvml_jax.models.base import Method
 from mvml_jax.models.decisions import Rules
+
+_familiarity = jax.jit(familiarity)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -31,6 +36,7 @@ class Model:
     notes: Sequence[str] = ()
     rules: Rules = dataclasses.field(default_factory=Rules)
     encoding: Encoding = dataclasses.field(default_factory=Encoding)
+    novelty: Novelty | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
@@ -66,6 +72,17 @@ class Model:
         """Each label's probability."""
         scores = self.method.scores(self.device_state, encoded.views, encoded.present, np.arange(len(encoded)))
         return self.rules.apply(finite(scores))
+
+    def unfamiliar(self, encoded: Dataset) -> Bool[np.ndarray, " rows"]:
+        """The rows that have no view, or most of whose features lie far outside the range of the training rows."""
+        if self.novelty is None:
+            raise InputError("This model was saved without the range of its training rows. Fit it again.")
+        # A view that was wide and sparse in training has one range for all of its columns.
+        sparse = all(
+            self.novelty[str(at)]["low"].size == 1 for at, view in enumerate(encoded.views) if stays_sparse(view)
+        )
+        stream = batches(encoded.views, encoded.present, np.arange(len(encoded)), sparse)
+        return np.concatenate([np.asarray(_familiarity(self.novelty, batch))[:count] for count, batch in stream]) < 1
 
 
 def finite(scores: np.ndarray) -> np.ndarray:

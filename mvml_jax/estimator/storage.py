@@ -106,8 +106,8 @@ def _describe(saved: Saved) -> tuple[dict[str, Any], list[np.ndarray]]:
     model = saved.model
     name, settings = registry.name_of(model.method), registry.settings_of(model.method)
     encoding, arrays = model.encoding.stored()
-    leaves, structure = jax.tree.flatten(model.state)
-    state = jax.tree.unflatten(structure, range(len(arrays), len(arrays) + len(leaves)))
+    leaves, structure = jax.tree.flatten([model.state, model.novelty])
+    state, novelty = jax.tree.unflatten(structure, range(len(arrays), len(arrays) + len(leaves)))
     try:
         if not all(isinstance(leaf, np.ndarray | np.generic | int | float) for leaf in leaves):
             raise TypeError
@@ -134,6 +134,7 @@ def _describe(saved: Saved) -> tuple[dict[str, Any], list[np.ndarray]]:
         "notes": model.notes,
         "layout": dataclasses.asdict(model.layout),
         "encoding": encoding,
+        "novelty": novelty,
         "state": state,
         "token": secrets.token_hex(8),
         "sha256": {},
@@ -162,6 +163,7 @@ def _restore(folder: Path, record: dict[str, Any], method: Method, training: boo
         tuple(record["notes"]),
         Rules(tuple(map(tuple, record["rules"]["within"])), tuple(record["rules"]["unannotated"])),
         Encoding.restored(record["encoding"], arrays),
+        jax.tree.map(arrays.__getitem__, record.get("novelty")),
     )
     kept = training and "training" in record["sha256"] and _part(folder, record, "training").exists()
     return Saved(model, record["parameters"], _read(folder, record, "training") if kept else {})
