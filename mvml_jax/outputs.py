@@ -66,9 +66,6 @@ def write_table(path: paths.Name | None, columns: Columns) -> None:
             write(compressed, columns)
 
 
-write_csv = write_table
-
-
 class _Unnamed:
     """A file without its name, which gzip would record as the name to unpack to."""
 
