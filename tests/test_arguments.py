@@ -141,6 +141,14 @@ def test_a_copied_label_is_refused_in_any_coding(store, copy):
     assert len(training_data(features, labels, allow_copies=True)) == 60
 
 
+def test_a_keyword_among_many_words_and_tags_is_reported_but_not_refused():
+    words, tags = RANDOM.random((300, 600)) < 0.05, RANDOM.random((300, 60)) < 0.1
+    words[:, 7] = tags[:, 3]
+    assert leaks.copies(training_data(words, tags)) == {"column 8 of view1": "label4"}
+    with pytest.raises(InputError, match="copy of a label"):
+        training_data(words, tags[:, :10])
+
+
 def test_chance_agreement_is_no_copy():
     features = RANDOM.random((300, 400)) < 0.02
     rare = np.flatnonzero(features.sum(axis=0) == 2)[:3]

@@ -111,7 +111,7 @@ def test_a_matrix_is_a_view_beside_a_table(name):
     new = load("t.parquet", views={"m": name}, layout=data.layout)
     assert_array_equal(np.hstack([dense(view, slice(None)) for view in new.views]), np.hstack([FEATURES, matrix]))
     assert not load("t.parquet", layout=data.layout).present[:, 1].any()
-    with pytest.raises(InputError, match="has 4 rows, and t.csv has 3"):
+    with pytest.raises(InputError, match=r"has 4 rows, and t\.csv has 3"):
         load(name, labels=labels, id="id")
     np.save("y.npy", np.eye(4)[:, :2])
     assert_array_equal(load("t.parquet", labels="y.npy", id="id").labels, np.eye(4)[:, :2])

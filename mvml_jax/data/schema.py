@@ -50,8 +50,9 @@ class Column:
             return [f"{self.name}[{index}]" for index in range(self.size)]
         if self.categories:
             return [f"{self.name}={category}" for category in self.categories]
-        periods = CYCLES.get(self.unit or "", ())
-        return [self.name, *(f"{self.name}:{period}_{wave}" for period in periods for wave in ("sin", "cos"))]
+        if self.unit not in CYCLES:
+            return [self.name]
+        return [self.name, *(f"{self.name}:{period}_{wave}" for period in CYCLES[self.unit] for wave in ("sin", "cos"))]
 
 
 @dataclasses.dataclass(frozen=True)

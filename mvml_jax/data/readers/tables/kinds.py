@@ -14,8 +14,8 @@ from mvml_jax.errors import InputError
 
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|idx|index|key|uid|row)$|^id[\W_])|[a-z](Id|ID)$")
 _TEXT_NAME = re.compile(
-    r"(?i)(^|[\W_])(text|title|headline|description|abstract|summary|comment|review|note|body|message|sentence"
-    r"|caption|keyword|smiles)s?($|[\W_\d])"
+    r"(?i)^text[\W_]|(^|[\W_])(text|title|headline|description|abstract|summary|comment|review|note|body|message|sentence"
+    r"|caption|keyword|smiles)s?[\W_\d]*$"
 )
 _IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".gif", ".bmp", ".tif", ".tiff", ".webp", ".avif", ".heic")
 # Chinese, Japanese, Thai, Lao, Khmer, Burmese and Tibetan put no spaces between words.
@@ -93,7 +93,7 @@ class Kinds:
         if _ID_NAME.search(name):
             return False
         length = np.mean([_count_words(value[:1000]) for value in sample])
-        if length >= _SENTENCE_WORDS and (kinds > _MANY or kinds > rows / 2):
+        if length >= _SENTENCE_WORDS and (kinds > max(_MANY, rows / 20) or kinds > rows / 2):
             return True
         hinted = bool(_TEXT_NAME.search(name))
         varied = _too_many(kinds, rows) or (kinds == rows and length >= _PHRASE_WORDS)
