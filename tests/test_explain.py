@@ -39,10 +39,10 @@ def test_the_causes_lead_on_held_out_rows(model, rows, note):
     assert views == {"toxic": "chemistry", "young": "patient", "cold": "patient"}
 
 
-def test_an_importance_is_the_mean_change_when_a_column_is_blank(model):
+def test_an_importance_is_the_change_when_a_column_is_blank(model):
     change = model.predict_proba(TABLE[300:]) - model.predict_proba(TABLE[300:].assign(dose=np.nan))
     found = model.explain(TABLE[300:]).query("name == 'dose'")["importance"]
-    np.testing.assert_allclose(found, abs(change).mean(axis=0), atol=1e-6)
+    np.testing.assert_allclose(found, np.sqrt(np.square(change).mean(axis=0)), atol=1e-6)
 
 
 def test_what_is_only_memorised_does_not_count():

@@ -23,7 +23,8 @@ MOST_ROWS = 4000
 _FEWEST_EDITS = 8
 _MOST_UNSCREENED = 256
 _UNSPACED = "\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
-_WORD = re.compile(rf"[^\s!-/:-@\[-`{{-~\u2000-\u206f\u3000-\u303f{_UNSPACED}]+|\S")
+_LETTERS = rf"[^\s!-/:-@\[-`{{-~\u2000-\u206f\u3000-\u303f{_UNSPACED}]+"
+_WORD = re.compile(rf"{_LETTERS}(?:['\u2019]{_LETTERS})*|\S")
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -51,7 +52,8 @@ def measure(
     """For each label, the `top` views, columns and words, measured on these rows of data that is not yet encoded.
 
     About `edits` edited rows are scored in all, or a tenth of that if a pretrained model must encode them.
-    Returns the columns `label`, `kind`, `name`, `importance` (the mean change of the score) and `effect`.
+    Returns the columns `label`, `kind`, `name`, `importance` and `effect`. An importance is the root mean square
+    change of the score: by the mean change, common words that barely matter would outrank rare ones that decide.
     """
     rows = np.random.default_rng(0).permutation(rows)[:MOST_ROWS]
     raw, present = [view[rows] for view in data.views], data.present[rows]
@@ -81,7 +83,7 @@ def measure(
             moved = changes(parts, parts.values.indices[np.concatenate(entries)], chosen[block].repeat(taken[block]))
             pieces = np.split(moved, taken[block].cumsum()[:-1])
             for part, count, own, change in zip(chosen[block], counts[block], entries, pieces, strict=True):
-                size = abs(change).mean(axis=0) * count / len(rows)
+                size = np.sqrt(np.square(change).mean(axis=0) * count / len(rows))
                 found.append((parts.kind, parts.names[part], size, _effect(parts.values.data[own], change)))
     return _table(found, data.label_names, top)
 
