@@ -1,16 +1,18 @@
-"""MATLAB, NPZ, ARFF and svmlight files, fold files, and public sets by name."""
+"""MATLAB and NumPy files, fold files, limits, and public sets by name."""
 
-import bz2
 import dataclasses
 import functools
 import gzip
 import hashlib
 import http.server
 import io
+import struct
 import subprocess
 import sys
 import threading
 import zipfile
+import zlib
+from pathlib import Path
 
 import h5py
 import numpy as np
@@ -18,12 +20,12 @@ import pytest
 import scipy.io
 import scipy.sparse as sp
 from numpy.testing import assert_array_equal
-from sklearn.datasets import dump_svmlight_file
 
 import mvml_jax
 from mvml_jax import Dataset, InputError, load
 from mvml_jax.data.fold_file import read_folds
-from mvml_jax.data.readers import named
+from mvml_jax.data.raw import RawView, views_of
+from mvml_jax.data.readers import limits, named, streams
 from mvml_jax.data.views import dense
 
 RANDOM = np.random.default_rng(0)
@@ -132,7 +134,9 @@ def test_matlab_mistakes_are_named(tmp_path, variables, options, message):
         load(save_mat(tmp_path / "set.mat", variables), **options)
 
 
-@pytest.mark.parametrize("suffix", ["mat", "npz", "arff", "arff.gz", "svm", "parquet", "csv", "xlsx"])
+@pytest.mark.parametrize(
+    "suffix", ["mat", "npz", "npy", "zip", "mat.gz", "arff", "arff.gz", "svm", "parquet", "csv", "xlsx"]
+)
 @pytest.mark.parametrize("content", [b"", bytes(range(256)) * 3, None])
 def test_damaged_and_absent_files_are_input_errors(tmp_path, suffix, content):
     path = tmp_path / f"broken.{suffix}"
@@ -158,7 +162,7 @@ def test_declared_sizes_past_the_limits_are_refused(tmp_path):
 
 def test_reading_matlab_needs_only_scipy(tmp_path):
     path = save_mat(tmp_path / "set.mat", {"X": A, "Y": Y})
-    heavy = {"jax", "pandas", "pyarrow", "duckdb", "h5py", "arff", "pooch", "sklearn"}
+    heavy = {"jax", "pandas", "pyarrow", "duckdb", "h5py", "pooch", "sklearn"}
     code = f"import sys, mvml_jax; mvml_jax.load({str(path)!r}); print({heavy} & sys.modules.keys())"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
 
@@ -208,53 +212,136 @@ def test_npz_by_hand_and_never_with_pickles(tmp_path):
         load(tmp_path / "objects.npz")
 
 
-ARFF_HEADER = """% a comment
-@RELATION 'toy: -C -2'
-@attribute\tname string
-@attribute 'the size' numeric
-@attribute colour {red,'dark blue'}
-@attribute first {0,1}
-@attribute second {1,0}
-@data
-"""
-ARFF_ROWS = {
-    "dense": "a,1.5,red,1,0\nb,?,'dark blue',?,1\nc,0,?,0,1\n",
-    "sparse": "{0 a,1 1.5,3 1,4 0}\n{0 b,1 ?,2 'dark blue',3 ?}\n{0 c,2 ?}\n",
-}
+def test_a_data_file_of_version_1_opens():
+    data = load(Path(__file__).parent / "fixtures" / "data_v1.npz")
+    assert data.fingerprint() == "607cdc9233e33eaeb3f4d8d415848a793e75d7c733506da43687535c776babf3"
+    assert_array_equal(data.views[0].toarray(), 2 * np.eye(6, 4))
+    assert (data.view_names, data.label_names, data.ids[1]) == (("words", "sizes"), ("a", "é"), "001")
+    assert data.feature_names == (tuple("wxyz"), ("p", "q"))
 
 
-@pytest.mark.parametrize("form", ARFF_ROWS)
-@pytest.mark.parametrize(("suffix", "pack"), [("", bytes), (".gz", gzip.compress), (".bz2", bz2.compress)])
-def test_arff(tmp_path, form, suffix, pack):
-    path = tmp_path / f"toy-train.arff{suffix}"
-    path.write_bytes(pack((ARFF_HEADER + ARFF_ROWS[form]).encode()))
-    data = load(path, id="name")
-    assert_array_equal(matrices(data)[0], [[1.5, 1, 0], [np.nan, 0, 1], [0, np.nan, np.nan]])
-    assert_array_equal(np.where(data.known, data.labels, np.nan), [[1, 0], [np.nan, 1], [0, 1]])
-    assert sp.issparse(data.views[0]) == (form == "sparse") and data.ids.tolist() == ["a", "b", "c"]
-    (tmp_path / "toy.xml").write_text('<labels xmlns="urn:mulan"><label name="first"/></labels>')
-    assert load(path, id="name").label_names == ("first",)
+def test_npz_keeps_raw_views_weights_unknown_truth_and_large_offsets(tmp_path):
+    texts = [None, "țară\0", *(f"text {row}" for row in range(10))]
+    views = views_of("title", texts, "text", "some/model") | {"time": 1.7e9 + np.arange(12.0)[:, None]}
+    truth = np.where(np.eye(12, 4), np.nan, Y)
+    data = Dataset.from_arrays([*views.values()], Y, view_names=[*views], truth=truth, weights=np.arange(12))
+    mvml_jax.save(data, tmp_path / "set.npz")
+    again = load(tmp_path / "set.npz")
+    assert again.fingerprint() == data.fingerprint() and again.layout.views == data.layout.views
+    assert again.views[1].values.tolist() == texts and again.views[1].encoder == "some/model"
+    assert_array_equal(again.weights, np.arange(12))
+    assert_array_equal(again.truth_known, 1 - np.eye(12, 4))
+    with pytest.raises(InputError, match="holds no code"):
+        mvml_jax.save(Dataset.from_arrays([RawView.of(texts, "text", len)], Y), tmp_path / "set.npz")
 
 
-def test_arff_errors_name_the_line(tmp_path):
-    (tmp_path / "toy.arff").write_text(ARFF_HEADER + "a,1,red,1,0\nb,2,green,1,0\n")
-    with pytest.raises(InputError, match=r"green.*line 10"):
-        load(tmp_path / "toy.arff", id="name")
+def test_numpys_samples_are_rows_where_the_shapes_allow_both(tmp_path):
+    mvml_jax.save(Dataset.from_arrays(A.T, np.eye(5, 12)), tmp_path / "set.npz")
+    assert_array_equal(load(tmp_path / "set.npz").views[0], A.T)
 
 
-@pytest.mark.parametrize("zero_based", [True, False])
-def test_svmlight_keeps_empty_rows_and_the_models_numbering(tmp_path, zero_based):
-    features, labels = A * (RANDOM.random(A.shape) < 0.6).astype(float), Y.copy()
-    features[3] = labels[3] = labels[4] = 0
-    dump = functools.partial(dump_svmlight_file, multilabel=True, zero_based=zero_based)
-    dump(features, labels, str(tmp_path / "set.svm"))
-    data = load(tmp_path / "set.svm")
-    assert_array_equal(data.views[0].toarray(), features)
-    assert_array_equal(data.labels, labels)
-    assert_array_equal(load(tmp_path / "set.svm", unlisted="unknown").known, labels)
-    middle = features * [0, 1, 1, 1, 0]
-    dump(middle, labels, str(tmp_path / "new.svm"))
-    assert_array_equal(load(tmp_path / "new.svm", layout=data.layout).views[0].toarray(), middle)
+@pytest.mark.parametrize("layout", ["csr", "csc", "coo", "bsr", "dia", "by hand"])
+def test_scipys_sparse_files(tmp_path, layout):
+    matrix = sp.csr_array(np.triu(A))
+    if layout == "by hand":
+        np.savez(tmp_path / "x.npz", data=matrix.data, indices=matrix.indices, indptr=matrix.indptr, shape=A.shape)
+    else:
+        sp.save_npz(tmp_path / "x.npz", matrix.asformat(layout))
+    assert_array_equal(load(tmp_path / "x.npz").views[0].toarray(), np.triu(A))
+
+
+def test_a_sparse_matrix_with_indices_outside_it_is_refused(tmp_path):
+    np.savez(tmp_path / "x.npz", data=[1.0], indices=[99], indptr=[0, 1], shape=(1, 2), format="csr")
+    with pytest.raises(InputError, match=r"x\.npz"):
+        load(tmp_path / "x.npz")
+
+
+def test_matrices_in_several_files_are_joined_by_position(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    np.save("b.npy", B.astype(">f4"))
+    np.save("y.npy", Y)
+    np.save("groups.npy", [np.nan, np.nan, *[1] * 10])
+    sp.save_npz("a.npz", sp.csr_array(A))
+    sp.save_npz("y.npz", sp.csr_array(Y))
+    save_mat("data.mat", {"data": cell(A, B), "target": 1 - Y})
+    save_mat("y.mat", {"target": Y.T, "label_names": np.array(list("pqrs"), object)})
+    Path("b.npy.gz").write_bytes(gzip.compress(Path("b.npy").read_bytes()))
+    with zipfile.ZipFile("data.zip", "w") as archive:
+        archive.write("data.mat", "set/data.mat")
+        archive.writestr("__MACOSX/set/._data.mat", "")
+    for source, options in [
+        ("data.mat", {"labels": "y.mat"}),
+        ("data.zip", {"labels": "y.npy"}),
+        ("a.npz", {"views": {"b": "b.npy.gz"}, "labels": "y.npz"}),
+        (None, {"views": {"a": "a.npz", "b": "b.npy"}, "labels": "y.npy"}),
+    ]:
+        data = load(source, **options)
+        for read in (data, load(source, layout=data.layout, **options)):
+            for view, written in zip(matrices(read), [A, B], strict=True):
+                assert_array_equal(view, written)
+        assert_array_equal(data.labels, Y)
+    assert load("b.npy", labels="y.mat").label_names == tuple("pqrs")
+    assert len(set(load("b.npy", groups="groups.npy").groups)) == 3
+    np.save("short.npy", Y[:7])
+    with pytest.raises(InputError, match=r"short\.npy is 7 x 4"):
+        load("b.npy", labels="short.npy")
+    np.savez("x.npz", X=B, ids=np.arange(12))
+    np.savez("turned.npz", Y=Y, ids=np.arange(12)[::-1])
+    with pytest.raises(InputError, match="sort them alike"):
+        load("x.npz", labels="turned.npz")
+
+
+def test_unused_variables_block_nothing(tmp_path):
+    structs = np.zeros(2, [("a", float)])
+    save_mat(tmp_path / "five.mat", {"X": B, "opts": {}, "many": structs, "z": 1j * B, "in": {"Y": Y, "more": {}}})
+    with h5py.File(save_mat(tmp_path / "seven.mat", {"X": B}, "7.3"), "a") as file:
+        file.create_group("in")["Y"] = Y.T
+        file.create_dataset("many", (10**6, 10**6), "f8", chunks=(8, 8))
+    np.savez(tmp_path / "set.npz", X=B, many=cell(A), label_names=cell(*"abcd"), **{"in.Y": Y})
+    for name in ["five.mat", "seven.mat", "set.npz"]:
+        data = load(tmp_path / name, labels="in.Y")
+        assert_array_equal(data.views[0], B)
+        assert_array_equal(data.labels, Y)
+        with pytest.raises(InputError, match="many in"):
+            load(tmp_path / name, groups="many")
+
+
+def test_fold_files_with_view_masks_alone_or_written_from_python(tmp_path):
+    data, mask, order = Dataset.from_arrays([A, B], Y), 1 - np.eye(12, 2), RANDOM.permutation(12)
+    [_, fold] = read_folds(str(save_mat(tmp_path / "f.mat", {"folds": cell(mask, mask.T)})), data)
+    assert fold.order is None and fold.known.all()
+    assert_array_equal(fold.present, mask)
+    [fold] = read_folds(str(save_mat(tmp_path / "f.mat", {"folds_sample_index": cell(order)})), data)
+    assert fold.present.all()
+    assert_array_equal(fold.order, order)
+    for variables, message in [({"X": A}, "A fold file holds"), ({"folds": cell(2 * mask)}, "holds 2")]:
+        with pytest.raises(InputError, match=message):
+            read_folds(str(save_mat(tmp_path / "f.mat", variables)), data)
+
+
+def test_what_would_not_fit_in_memory_is_refused_before_it_is_unpacked(tmp_path, monkeypatch):
+    for module in (limits, streams):
+        monkeypatch.setattr(module, "free_memory", lambda: 10**8)
+    header = io.BytesIO()
+    np.lib.format.write_array_header_1_0(header, {"descr": "<f8", "fortran_order": False, "shape": (10**5, 1000)})
+    (tmp_path / "x.npy").write_bytes(header.getvalue())
+    # A cell's own header does not show the size of its matrices. That of its compressed element does.
+    plain = save_mat(tmp_path / "x.mat", {"X": cell(A)}).read_bytes()
+    element = zlib.compress(plain[128:132] + struct.pack("<I", 10**9) + plain[136:])
+    (tmp_path / "x.mat").write_bytes(plain[:128] + struct.pack("<II", 15, len(element)) + element)
+    (tmp_path / "x.svm.gz").write_bytes(gzip.compress((b"#" * 1023 + b"\n") * 1024) * 500)
+    (tmp_path / "tags.svm").write_text("".join(f"{row} 1:1\n" for row in range(5000)))
+    for name in ["x.npy", "x.mat", "x.svm.gz", "tags.svm"]:
+        with pytest.raises(InputError, match="memory"):
+            load(tmp_path / name)
+
+
+def test_a_zip_file_must_hold_one_data_file(tmp_path):
+    with zipfile.ZipFile(tmp_path / "two.zip", "w") as archive:
+        for name in ["README.txt", "train.arff", "test.arff"]:
+            archive.writestr(name, "")
+    with pytest.raises(InputError, match=r"holds train\.arff, test\.arff\. Unpack"):
+        load(tmp_path / "two.zip")
 
 
 def test_named_sets_are_fetched_once_and_checked(tmp_path, monkeypatch):

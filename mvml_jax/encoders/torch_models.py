@@ -4,6 +4,7 @@ import contextlib
 import functools
 import itertools
 import math
+import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -80,18 +81,14 @@ class ImageModel:
 @functools.lru_cache(maxsize=2)
 def load(name: str, revision: str | None, kind: str) -> TextModel | ImageModel:
     """A model in the host's memory, where it stays for the next column or the next rows."""
-    logging = transformers.utils.logging
-    verbosity = logging.get_verbosity()
-    logging.set_verbosity_error()
     try:
-        return (TextModel if kind == "text" else ImageModel)(name, revision)
+        with _quietly():
+            return (TextModel if kind == "text" else ImageModel)(name, revision)
     except Exception as error:  # The libraries raise errors of many types for a model that they cannot run.
         if "trust_remote_code" in str(error):
             raise InputError(f"{name} needs code of its own, which is never run. Choose another encoder.") from None
         cause = " ".join(str(error).split())[:300].rstrip(".")
         raise InputError(f"Cannot use {name} as an encoder of {kind}: {cause}. Choose a model for {kind}.") from error
-    finally:
-        logging.set_verbosity(verbosity)
 
 
 @contextlib.contextmanager
@@ -105,6 +102,19 @@ def on_device(model: TextModel | ImageModel) -> Iterator[None]:
         model.network.to("cpu")
         if torch.cuda.is_initialized():
             torch.cuda.empty_cache()
+
+
+@contextlib.contextmanager
+def _quietly() -> Iterator[None]:
+    """No reports on a model's unused heads, and no bars in a log file."""
+    logging = transformers.utils.logging
+    with contextlib.ExitStack() as undo:
+        undo.callback(logging.set_verbosity, logging.get_verbosity())
+        logging.set_verbosity_error()
+        if logging.is_progress_bar_enabled() and not sys.stderr.isatty():
+            undo.callback(logging.enable_progress_bar)
+            logging.disable_progress_bar()
+        yield
 
 
 def _fitted_size(size: tuple[int, int], patch: int) -> tuple[int, int]:
