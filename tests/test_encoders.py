@@ -125,7 +125,7 @@ def test_a_dense_method_gets_the_leading_singular_directions():
     data = dataset(RawView.of(sentences(80)))
     wide, narrow = encoded(data, range(60), Sparse()), encoded(data, range(60), DENSE)
     exact = TruncatedSVD(5, algorithm="arpack").fit(wide[:60]).transform(wide)
-    assert narrow.shape == (80, 15)
+    assert narrow.shape == (80, 16)
     np.testing.assert_allclose(abs(narrow[:, :5]), abs(exact), atol=0.02)
 
 
@@ -150,7 +150,7 @@ def test_a_wide_view_keeps_its_topics_whatever_its_units_and_wild_values():
     data = dataset(view @ sp.diags_array(10.0 ** generator.integers(-3, 4, 30_000)))
     encoding = encoders.fit(data, split_of(data, range(200)), DENSE)
     narrow = encoding.apply(data).views[0]
-    assert narrow.shape == (240, 50) and "projected" in encoding.notes[0]
+    assert narrow.shape == (240, 64) and "projected" in encoding.notes[0]
     direction = narrow[1:200:2].mean(axis=0) - narrow[:200:2].mean(axis=0)
     np.testing.assert_array_equal(narrow[200:] @ direction > 0, topic[200:])
 

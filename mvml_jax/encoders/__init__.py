@@ -1,5 +1,5 @@
 """Text, images and very wide matrices as views that a method can take, fitted on training rows only."""
 
-from mvml_jax.encoders.encoding import Encoding, by_split, fit
+from mvml_jax.encoders.encoding import Encoding, by_split, check, fit
 
-__all__ = ["Encoding", "by_split", "fit"]
+__all__ = ["Encoding", "by_split", "check", "fit"]

@@ -107,7 +107,7 @@ def fit(data: Dataset, split: Split, method: Any) -> Encoding:
             own = [Ngrams.fit(view, rows)]
             if not _takes_sparse(method):
                 own.append(Projection.fit(own[0].apply(view)[rows]))
-        elif isinstance(view, RawView) and isinstance(view.encoder, str):
+        elif _is_pretrained(view):
             own = [Pretrained.named(view.encoder, view.kind)]
         elif isinstance(view, RawView):
             own = [OwnEncoder.fit(view, rows, split, notes)]
@@ -119,13 +119,16 @@ def fit(data: Dataset, split: Split, method: Any) -> Encoding:
     return Encoding(steps, tuple(notes))
 
 
+def check(data: Dataset) -> None:
+    """Raise InputError for a missing extra, an unknown pretrained model or a bad image, before any long work."""
+    for view in filter(_is_pretrained, data.views):
+        Pretrained.named(view.encoder, view.kind).check(view)
+
+
 def by_split(data: Dataset, runs: Sequence[Run], method: Any) -> Iterator[tuple[Dataset, list[Run]]]:
     """The encoded data for each group of runs: one group for each split, or one in all if nothing is fitted."""
     fitted = any(
-        view.encoder == NGRAMS or not isinstance(view.encoder, str)
-        if isinstance(view, RawView)
-        else _is_narrowed(view, method)
-        for view in data.views
+        not _is_pretrained(view) if isinstance(view, RawView) else _is_narrowed(view, method) for view in data.views
     )
     groups: dict[Split | None, list[Run]] = {}
     for run in runs:
@@ -134,6 +137,10 @@ def by_split(data: Dataset, runs: Sequence[Run], method: Any) -> Iterator[tuple[
         encoding = fit(data, group[0].split, method)
         encoded = encoding.apply(data)
         yield dataclasses.replace(encoded, notes=encoding.notes), group
+
+
+def _is_pretrained(view: Any) -> bool:
+    return isinstance(view, RawView) and isinstance(view.encoder, str) and view.encoder != NGRAMS
 
 
 def _takes_sparse(method: Any) -> bool:

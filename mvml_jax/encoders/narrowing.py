@@ -7,8 +7,8 @@ import numpy as np
 import scipy.sparse as sp
 from jaxtyping import Float, Int
 
-_DIRECTIONS = 256
-_ROWS_PER_DIRECTION = 4
+_MOST_DIRECTIONS = 1024
+_MOST_WEIGHTS = 2**25
 _MOST_COLUMNS = 2**16
 _MOST_ROWS = 30_000
 
@@ -62,7 +62,7 @@ class Projection:
 
     Attributes:
         columns: The columns that take part: those that most training rows use.
-        directions: In half precision, which halves a saved model and changes no result.
+        directions: In half precision, which halves a saved model.
     """
 
     columns: Int[np.ndarray, " used"]
@@ -70,19 +70,34 @@ class Projection:
 
     @classmethod
     def fit(cls, training: sp.csr_array) -> "Projection":
-        from sklearn.utils.extmath import randomized_svd
-
         columns = commonest(np.bincount(training.indices, minlength=training.shape[1]), _MOST_COLUMNS)
         if not training.nnz:
             return cls(columns, np.zeros((len(columns), 1), np.float16))
-        sample = training[np.sort(np.random.default_rng(0).permutation(training.shape[0])[:_MOST_ROWS])][:, columns]
+        generator = np.random.default_rng(0)
+        sample = training[np.sort(generator.permutation(training.shape[0])[:_MOST_ROWS])][:, columns]
         # With nearly a direction for each row, the last ones describe single rows and tell nothing of new ones.
-        count = min(_DIRECTIONS, max(8, sample.shape[0] // _ROWS_PER_DIRECTION))
-        _, strengths, directions = randomized_svd(sample, count, n_iter=2, random_state=0)
-        return cls(columns, np.ascontiguousarray(directions[strengths > 1e-3 * strengths[0]].T, np.float16))
+        most = min(_MOST_DIRECTIONS, _MOST_WEIGHTS // len(columns), max(8, sample.shape[0] // 2))
+        # A power of two, so that the splits of a study mostly share their compiled programs.
+        return cls(columns, _singular_directions(sample, 2 ** (most.bit_length() - 1), generator).astype(np.float16))
 
     def apply(self, view: sp.csr_array) -> np.ndarray:
         return np.asarray(view[:, self.columns] @ self.directions.astype(np.float32))
+
+
+def _singular_directions(matrix: sp.csr_array, count: int, generator: np.random.Generator) -> np.ndarray:
+    """At most `count` leading right singular vectors, as columns, by randomised subspace iteration.
+
+    Only matrices with a row for each of `matrix`'s rows are factored, which for text are far the smaller.
+    """
+    import scipy.linalg
+
+    basis = generator.standard_normal((matrix.shape[0], count + 16), np.float32)
+    for _ in range(2):
+        basis = scipy.linalg.qr(matrix @ (matrix.T @ basis), mode="economic", check_finite=False)[0]
+    spanned = matrix.T @ basis
+    squares, turn = np.linalg.eigh((spanned.T @ spanned).astype(np.float64))
+    kept = np.flatnonzero(squares > 1e-5 * squares[-1])[::-1][:count]
+    return np.asarray(spanned @ (turn[:, kept] / np.sqrt(squares[kept])).astype(np.float32))
 
 
 def rarity(users: np.ndarray, rows: int) -> np.ndarray:

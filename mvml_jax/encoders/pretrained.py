@@ -1,12 +1,15 @@
 """Embeddings from a Hugging Face model or a local folder. PyTorch is loaded only for what the cache lacks."""
 
+import contextlib
 import dataclasses
 import functools
 import hashlib
 import importlib.util
 import os
 import sys
+import time
 import weakref
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +23,7 @@ _LIBRARIES = ("torch", "transformers", "sentence_transformers", "PIL")
 # Part of the cache's key. Saved models depend on how inputs are prepared and pooled, too.
 _RECIPE = 1
 _ROWS_PER_WRITE = 512
+_SECONDS_BETWEEN_LINES = 30
 
 _CHECKED: weakref.WeakKeyDictionary[RawView, dict[int, tuple[int, int]]] = weakref.WeakKeyDictionary()
 
@@ -73,16 +77,15 @@ class Pretrained:
         model = torch_models.load(*self._source(view), self.kind)
         vectors = {b"": np.zeros(model.width, np.float32)}
         cache.write(vectors)
-        title, watched = f"Encoding {view.column} with {self.model}", sys.stderr.isatty()
-        quiet = {} if watched else {"mininterval": 30, "delay": 30, "bar_format": "{desc}: {n} of {total} rows\n"}
-        with tqdm(desc=title, total=len(rows), unit="rows", leave=False, **quiet) as bar, torch_models.on_device(model):
+        progress = _progress(f"Encoding {view.column} with {self.model}", len(rows))
+        with progress as advance, torch_models.on_device(model):
             for start in range(0, len(rows), _ROWS_PER_WRITE):
                 new = {}
                 for batch, found in model.embed(view, rows[start : start + _ROWS_PER_WRITE]):
                     if not np.isfinite(found).all():
                         raise InputError(f"{self.model} gives numbers that are not finite. Choose another encoder.")
                     new |= {view.digests[row]: vector for row, vector in zip(batch, found, strict=True)}
-                    bar.update(len(batch))
+                    advance(len(batch))
                 cache.write(new)
                 vectors |= new
         return vectors
@@ -99,6 +102,23 @@ class Pretrained:
             f"The model was fitted with the encoder in {self.model}, which is gone or has changed. "
             f"Put it back, name its new place with --encoder={view.column}=FOLDER, or fit again."
         )
+
+
+@contextlib.contextmanager
+def _progress(title: str, total: int) -> Iterator[Callable[[int], None]]:
+    """A function that counts rows: in a bar on a terminal, and elsewhere in a line now and then."""
+    done, said, watched = 0, time.monotonic(), sys.stderr.isatty()
+
+    def advance(rows: int) -> None:
+        nonlocal done, said
+        done += rows
+        bar.update(rows)
+        if not watched and time.monotonic() - said > _SECONDS_BETWEEN_LINES:
+            said = time.monotonic()
+            print(f"{title}: {done:,} of {total:,} rows.", file=sys.stderr)
+
+    with tqdm(desc=title, total=total, unit=" rows", leave=False, disable=not watched) as bar:
+        yield advance
 
 
 def _first_rows(view: RawView) -> dict[bytes, int]:
