@@ -21,10 +21,11 @@ _FLAGS: dict[str, tuple[type, str, str]] = {
 }
 
 
-def add_flags(parser: argparse.ArgumentParser) -> None:
-    """Add one flag for each field of `Protocol`."""
+def add_flags(parser: argparse.ArgumentParser, *names: str) -> None:
+    """Add one flag for each field of `Protocol`, or for those named."""
     group = parser.add_argument_group("protocol")
-    for name, (kind, metavar, text) in _FLAGS.items():
+    for name in names or _FLAGS:
+        kind, metavar, text = _FLAGS[name]
         how: dict[str, Any] = {"action": "store_true"} if kind is bool else {"type": kind, "metavar": metavar}
         group.add_argument(f"--{name}", default=None, help=text, **how)
 

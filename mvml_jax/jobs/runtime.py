@@ -1,12 +1,17 @@
 """The devices that JAX has in this process, and compiling for them."""
 
+import functools
 import os
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 import jax
 
 from mvml_jax.errors import InputError
+
+Effort: TypeAlias = Literal["full", "less", "least"]
+"""How hard XLA optimises for a CPU. "less" halves the compiling, and a large step takes up to half as long again;
+"least" compiles in about a third of the time, and runs up to three times as long."""
 
 _NO_GPU = ("", "-1", "none", "void", "nodevfiles")
 
@@ -30,13 +35,27 @@ def _chosen_cpu() -> bool:
     return bool(jax.config.values["jax_platforms"] == "cpu")
 
 
-def jit(function: Callable[..., Any], **options: Any) -> Any:
-    """`jax.jit` for a network's programs. On a GPU they use cuBLAS as it comes.
+def jit(function: Callable[..., Any], effort: Effort = "full", **options: Any) -> Any:
+    """`jax.jit`, with less `effort` on a CPU for a program that would run for less time than it takes to compile.
 
-    Generating and timing kernels for each product more than doubles the compiling, to speed a step by a tenth.
+    On a GPU, programs use cuBLAS as it comes: generating and timing kernels for each product more than doubles the
+    compiling, to speed a step by a tenth.
     """
-    quick = {"xla_gpu_enable_triton_gemm": False, "xla_gpu_autotune_level": 0}
-    return jax.jit(function, compiler_options=quick if jax.default_backend() == "gpu" else None, **options)
+    return jax.jit(function, compiler_options=_compiler_options(effort) or None, **options)
+
+
+@functools.cache
+def _compiler_options(effort: Effort) -> dict[str, Any]:
+    if jax.default_backend() == "gpu":
+        return {"xla_gpu_enable_triton_gemm": False, "xla_gpu_autotune_level": 0}
+    if jax.default_backend() != "cpu" or effort == "full":
+        return {}
+    options = {"xla_backend_optimization_level": int(effort == "less"), "xla_cpu_use_fusion_emitters": False}
+    try:
+        jax.jit(lambda: (), compiler_options=options).lower().compile()
+    except jax.errors.JaxRuntimeError:  # XLA drops its switches in time.
+        del options["xla_cpu_use_fusion_emitters"]
+    return options
 
 
 def describe_devices() -> str:

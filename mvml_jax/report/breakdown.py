@@ -1,5 +1,6 @@
-"""One method's scores broken down: which labels it gets right, and what the views are worth."""
+"""One method in detail: which labels it gets right, what the views are worth, and what it relies on."""
 
+import collections
 import functools
 from collections.abc import Iterator, Sequence
 
@@ -8,7 +9,9 @@ import numpy as np
 import sklearn.metrics
 
 from mvml_jax import metrics
+from mvml_jax.report import curves
 from mvml_jax.report.cases import Case, Row
+from mvml_jax.report.figures import Figure
 from mvml_jax.report.typesetting import Number, ReportTable
 from mvml_jax.study.columns import HEADINGS
 from mvml_jax.study.records import TestRows
@@ -18,20 +21,20 @@ _MOST_OPEN_ROWS = 20
 _LABEL_SCORES = ("ROC AUC", "PR-AUC", "precision", "recall", "F1")
 
 
-def details(case: Case, asked: str | None) -> Iterator[ReportTable | str]:
+def details(case: Case, asked: str | None) -> Iterator[ReportTable | Figure | str]:
     """The tables of the method asked for, or else of the best on validation rows."""
     best = max(case.contenders, key=lambda row: (row.name == asked, row.merit))
     if not best.finished:
         return
-    first_seeds = {run.split: run for run in sorted(best.finished, key=lambda run: -run.seed)}
-    tests = [test for run in first_seeds.values() if (test := case.test_rows(run))]
-    if tests:
+    if tests := case.pooled(best):
         note = f"Test rows of {len(tests)} split(s) together, one seed each, against {case.header['scored_against']}."
         yield _by_label(best.name, tests, case.header["data"]["label_names"], note)
+        yield from curves.of_labels(best.name, tests, case.header["data"]["label_names"], note)
         yield from _by_pattern(best.name, tests, case, note)
     else:
         yield "The runs' files hold no scores here, so there are none by label or by pattern of views."
     yield from _worth(best, case.header["data"]["view_names"])
+    yield from _importances(best, case.header["data"]["label_names"])
 
 
 def _by_label(method: str, tests: Sequence[TestRows], names: Sequence[str], note: str) -> ReportTable:
@@ -109,3 +112,21 @@ def _worth(row: Row, views: Sequence[str]) -> Iterator[ReportTable]:
         "The model is not trained again."
     )
     yield ReportTable(f"What each view is worth to {row.name}", [("view", list(views)), *columns], note)
+
+
+def _importances(row: Row, labels: Sequence[str]) -> Iterator[ReportTable]:
+    table = next((run.importances for run in row.finished if run.importances), None)
+    if not table or not table["label"]:
+        return
+    cells = collections.defaultdict(list)
+    fields = (table[name] for name in ("label", "kind", "name", "importance", "effect"))
+    for label, kind, name, size, effect in zip(*fields, strict=True):
+        cells[label, kind].append(f"{name} ({size:.3f}{'' if kind == 'view' else f', {effect}'})")
+    kinds = [kind for kind in ("column", "word", "view") if kind in table["kind"]]
+    columns = [(f"{kind}s", ["; ".join(cells[label, kind]) for label in labels]) for kind in kinds]
+    note = (
+        "The three of each kind that matter most, on test rows of the first split. The figure is the mean change of "
+        "the label's score when that part is taken away. It shows what the model uses, and not what causes the label."
+    )
+    title = f"What matters to {row.name} for each label"
+    yield ReportTable(title, [("label", labels), *columns], note, folded=len(labels) > _MOST_OPEN_ROWS)

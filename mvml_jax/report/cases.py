@@ -86,6 +86,11 @@ class Case:
         """What tests compare: the methods or, if there is only one, its settings."""
         return self.methods if len(self.settings) != 1 else next(iter(self.settings.values()))
 
+    def pooled(self, row: Row) -> list[TestRows]:
+        """The test rows of each split that still has them, from its first seed."""
+        first_seeds = {run.split: run for run in sorted(row.finished, key=lambda run: -run.seed)}
+        return [test for run in first_seeds.values() if (test := self.test_rows(run))]
+
     def test_rows(self, run: Record) -> TestRows | None:
         """A run's scores, if one of the folders still has them."""
         return records.load_test_rows(self.files[run.name]) if run.name in self.files else None

@@ -52,12 +52,14 @@ class Line:
 
 @dataclasses.dataclass(frozen=True)
 class Panel:
-    """One plot of named lines."""
+    """One plot of named lines. With `shares`, both axes run from 0 to 1."""
 
     x_label: str
     y_label: str
     lines: Mapping[str, Line]
     title: str = ""
+    shares: bool = False
+    diagonal: bool = False
 
 
 @contextlib.contextmanager
@@ -84,13 +86,17 @@ def lines(title: str, panels: Sequence[Panel], note: str = "") -> Figure:
         for at, panel in enumerate(panels, start=1):
             axes = canvas.add_subplot(rows, columns, at, xlabel=panel.x_label, ylabel=panel.y_label, title=panel.title)
             axes.grid(alpha=0.25)
+            if panel.shares:
+                axes.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
+            if panel.diagonal:
+                axes.plot([0, 1], [0, 1], color="0.6", lw=0.8)
             for name, line in panel.lines.items():
                 (dashes, colour), spread = looks[name], None if line.spread is None else np.array(line.spread, float)
                 marker = "o" if len(line.x) < 12 else ""
                 handles[name] = axes.errorbar(
                     line.x, np.array(line.y, float), spread, fmt=marker + dashes, color=colour, ms=3.5, capsize=2
                 )[0]
-                if all(isinstance(x, int) for x in line.x):
+                if line.x and all(isinstance(x, int) for x in line.x):
                     axes.xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True))
         canvas.legend(list(handles.values()), list(handles), loc="outside right upper", frameon=False)
     return figure

@@ -12,7 +12,7 @@ import jinja2
 import mvml_jax
 from mvml_jax import outputs, paths
 from mvml_jax.errors import InputError, unknown_name
-from mvml_jax.report import breakdown, comparisons, scores, trends
+from mvml_jax.report import breakdown, comparisons, curves, scores, trends
 from mvml_jax.report.cases import Case, collect
 from mvml_jax.report.figures import Figure
 from mvml_jax.report.typesetting import ReportTable
@@ -124,6 +124,7 @@ def _case(case: Case, metric: str, reference: str, asked: str | None, tests: Seq
     yield from scores.beside_published(case)
     yield from comparisons.t_tests(case, reference, metric)
     yield from tests
+    yield from curves.of_methods(case)
     yield from trends.sweeps(case, metric)
     yield from trends.learning_curves(case)
     yield from breakdown.details(case, asked)

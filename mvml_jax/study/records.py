@@ -51,6 +51,7 @@ class Record:
         seconds: The time since the run before it finished. Runs that train together share it unevenly.
         revision: The method's revision.
         options: The study's `metric` and `objective`, where they are not the defaults.
+        importances: In the first run of a kept study, the table of `importance.measure`, by column.
     """
 
     entry: str
@@ -70,6 +71,7 @@ class Record:
     seconds: float = 0.0
     revision: int = 1
     options: dict[str, str] = dataclasses.field(default_factory=dict)
+    importances: dict[str, list[Any]] = dataclasses.field(default_factory=dict)
 
     @property
     def name(self) -> str:

@@ -1,17 +1,21 @@
 """Scoring a run's test rows. This is the only place that reads the truth of a row that is not trusted."""
 
 import dataclasses
+import functools
 import hashlib
 from typing import Any
 
 import numpy as np
 
+from mvml_jax import encoders
 from mvml_jax.data.dataset import Dataset
 from mvml_jax.data.splits import Split
-from mvml_jax.models import decisions
+from mvml_jax.models import decisions, importance
 from mvml_jax.models.base import Fitted, Method
 from mvml_jax.study.measuring import measure
 from mvml_jax.study.records import Record, TestRows
+
+_MOST_EXPLAINED_ROWS = 1000
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -98,15 +102,30 @@ def score_fitted(
     record, test = score(record, split, reference, scores(split.test), thresholds, empty_rows)
     if test is None:
         return record, None
+
+    def figure(metric: str, values: Any, labels: Any, known: Any, ranked: Any) -> float | None:
+        return measure(values, labels, known, ranked, test.thresholds, empty_rows, (metric,))[metric]
+
     validation, rows = None, split.validation
     if len(rows):
         held_out = scores(rows) if fitted.validation_scores is None else fitted.validation_scores
-        known, every = split.counted[rows] & ~np.isnan(held_out), np.ones(len(rows), bool)
-        validation = measure(held_out, split.labels[rows], known, every, test.thresholds, empty_rows)[record.metric]
+        known = split.counted[rows] & ~np.isnan(held_out)
+        validation = figure(record.metric, held_out, split.labels[rows], known, np.ones(len(rows), bool))
     withheld = []
     for view in range(len(data.views) if len(data.views) > 1 else 0):
         ranked = test.ranked & test.present[:, view] & (test.present.sum(axis=1) > 1)
-        without = scores(split.test, split.present & (np.arange(len(data.views)) != view))
-        figures = (measure(values, test.labels, test.known, ranked, 0, empty_rows) for values in (test.scores, without))
-        withheld.append([own["average_precision"] for own in figures])
+        pair = (test.scores, scores(split.test, split.present & (np.arange(len(data.views)) != view)))
+        withheld.append([figure("average_precision", own, test.labels, test.known, ranked) for own in pair])
     return dataclasses.replace(record, validation=validation, withheld=withheld), test
+
+
+def with_importances(record: Record, method: Method, fitted: Fitted, data: Dataset) -> Record:
+    """`record` with what moves each label's score on its test rows. `data` is not yet encoded."""
+    split, scores = fitted.run.split, functools.partial(method.scores, fitted.state)
+    rows = fitted.run.generator().permutation(split.test)[:_MOST_EXPLAINED_ROWS]
+    try:
+        seen, encoding = dataclasses.replace(data, present=split.present), encoders.fit(data, split, method)
+        table = importance.measure(seen, encoding, scores, rows, top=3, edits=5000)
+    except ValueError as error:  # A column is taken away by emptying it, which a user's method may refuse.
+        return dataclasses.replace(record, notes=[*record.notes, f"Importances were not measured: {str(error)[:200]}"])
+    return dataclasses.replace(record, importances={name: column.tolist() for name, column in table.items()})

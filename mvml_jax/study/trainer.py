@@ -76,9 +76,11 @@ class Trainer:
                 if (entry := waiting.get(fitted.run)) is None:
                     raise InputError(f"{first.name}.fit gave a run twice, or one of its own. Yield each run once.")
                 record = dataclasses.replace(entry.record(fitted.run), notes=list(data.notes))
-                outcome = scoring.score_fitted(record, entry.method, fitted, data, self.reference, self.empty_rows)
+                record, test = scoring.score_fitted(record, entry.method, fitted, data, self.reference, self.empty_rows)
+                if test and self.job.folder and record.split == record.seed == 0:
+                    record = scoring.with_importances(record, entry.method, fitted, self.data)
                 del waiting[fitted.run]
-                yield fitted.run, outcome
+                yield fitted.run, (record, test)
         if waiting:
             raise InputError(
                 f"{first.name}.fit left out {len(waiting)} of its {asked} runs. "

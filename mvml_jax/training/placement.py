@@ -87,7 +87,7 @@ class Placement:
         """One dense copy of the features on each device."""
         return jax.device_put(tuple(dense(view, slice(None)) for view in views), self.sharding())
 
-    def program(self, function: Callable[..., Any], own: int, shared: int) -> Any:
+    def program(self, function: Callable[..., Any], own: int, shared: int, effort: runtime.Effort) -> Any:
         """Compile a function of one run for the group. Its first argument is donated, and its last are shared."""
 
         def on_device(*arguments: Any) -> Any:
@@ -99,4 +99,4 @@ class Placement:
         runs = self.sharding("runs")
         specs = (runs.spec,) * own + (PartitionSpec(),) * shared
         mapped = jax.shard_map(on_device, mesh=runs.mesh, in_specs=specs, out_specs=runs.spec, check_vma=False)
-        return runtime.jit(mapped if self.devices > 1 else on_device, donate_argnums=0, out_shardings=runs)
+        return runtime.jit(mapped if self.devices > 1 else on_device, effort, donate_argnums=0, out_shardings=runs)

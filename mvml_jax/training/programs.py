@@ -7,9 +7,13 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from mvml_jax.jobs.runtime import Effort
 from mvml_jax.training import steps
 from mvml_jax.training.feed import Block
-from mvml_jax.training.placement import Placement
+from mvml_jax.training.placement import Placement, size_of
+
+# The bytes of weights times the steps of a run that one core trains in a second or two.
+_BRIEF_RUN = 8e8
 
 
 class Programs:
@@ -22,14 +26,17 @@ class Programs:
         if features is not None:
             features = tuple(jax.ShapeDtypeStruct(shape, jnp.float32, sharding=place.sharding()) for shape in features)
         advance = functools.partial(steps.advance, total_steps=total_steps)
+        brief = size_of(shapes[0]) * total_steps < _BRIEF_RUN
+        programs: list[tuple[str, Any, tuple[Any, ...], int, Effort]] = [
+            ("advance", advance, (state, context, chunk, features), 3, "less" if brief else "full"),
+            ("review", steps.review, (state, context, validation, features), 3, "least" if brief else "full"),
+            ("start", steps.start, (weights, context), 2, "least"),
+        ]
         self.traced, self.compiled = {}, {}
         pool = ThreadPoolExecutor()
         # Tracing holds the interpreter and compiling does not, so the largest program goes first.
-        for name, program, arguments in [
-            ("advance", place.program(advance, own=3, shared=1), (state, context, chunk, features)),
-            ("review", place.program(steps.review, own=3, shared=1), (state, context, validation, features)),
-            ("start", place.program(steps.start, own=2, shared=0), (weights, context)),
-        ]:
+        for name, function, arguments, own, effort in programs:
+            program = place.program(function, own, len(arguments) - own, effort)
             self.traced[name] = program.trace(*arguments)
             self.compiled[name] = pool.submit(self.traced[name].lower().compile)
         pool.shutdown(wait=False)
