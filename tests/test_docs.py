@@ -59,18 +59,25 @@ def test_every_setting_is_documented(name):
     assert [setting for setting in registry.settings_of(registry.create(name)) if f"`{setting}`" not in page] == []
 
 
-def test_the_slurm_script_forwards_the_signal_and_requeues(tmp_path):
+@pytest.mark.parametrize("script", [0, 1])
+@pytest.mark.parametrize("cancelled", [False, True])
+def test_the_slurm_scripts_requeue_near_the_time_limit_and_not_after_scancel(script, cancelled, tmp_path):
     stand_ins = {
-        "mvml": "trap 'sleep 0.2; exit 75' TERM; touch ready; while :; do sleep 0.05; done",
+        "mvml": "trap 'sleep 0.2; exit 75' TERM; echo $$ > task; touch ready; while :; do sleep 0.05; done",
+        "srun": 'exec "$@"',
+        "scancel": "kill -TERM $(cat task)",
         "scontrol": 'echo "$@"',
     }
     for name, code in stand_ins.items():
         (tmp_path / name).write_text(f"#!/bin/bash\n{code}\n")
         (tmp_path / name).chmod(0o755)
-    script = next(block for block in blocks(DOCS / "batch-jobs.md", "sh") if "#SBATCH" in block)
+    script = [block for block in blocks(DOCS / "batch-jobs.md", "sh") if "#SBATCH" in block][script]
+    warning = signal.Signals["SIG" + re.search(r"--signal=B:(\w+)@", script)[1]]
     environment = os.environ | {"PATH": f"{tmp_path}{os.pathsep}{os.environ['PATH']}", "SLURM_JOB_ID": "7"}
     with subprocess.Popen(["bash", "-c", script], cwd=tmp_path, env=environment, stdout=-1, text=True) as job:
         while not Path(tmp_path, "ready").exists() and job.poll() is None:
             time.sleep(0.01)
-        job.send_signal(signal.SIGTERM)
-        assert job.communicate(timeout=60)[0] == "requeue 7\n" and job.returncode == 75
+        job.send_signal(signal.SIGTERM if cancelled else warning)
+        if cancelled:
+            os.kill(int(Path(tmp_path, "task").read_text()), signal.SIGTERM)
+        assert job.communicate(timeout=60)[0] == ("" if cancelled else "requeue 7\n") and job.returncode == 75

@@ -3,6 +3,7 @@
 import html.parser
 import itertools
 import json
+import re
 import shutil
 
 import numpy as np
@@ -10,13 +11,14 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
-from sklearn.metrics import f1_score, label_ranking_average_precision_score, roc_auc_score
+from sklearn.calibration import calibration_curve
+from sklearn.metrics import average_precision_score, f1_score, label_ranking_average_precision_score, roc_auc_score
 
 import mvml_jax
 from mvml_jax import Dataset, Fitted, Method
 from mvml_jax.cli.main import main
 from mvml_jax.data.demo import demo
-from mvml_jax.report import cases, comparisons, figures, scores, significance, trends
+from mvml_jax.report import breakdown, cases, comparisons, curves, figures, scores, significance, trends
 from mvml_jax.report.typesetting import Number, ReportTable
 from mvml_jax.study import records
 
@@ -79,7 +81,7 @@ def test_the_page_is_self_contained_and_names_stay_text(study):
     )
     parser.feed(study[1].read_text())
     assert ODD in texts and not tags & {"script", "link", "iframe"}
-    assert len(sources) == 2 and all(source.startswith("data:image/png") for source in sources)
+    assert len(sources) == 5 and all(source.startswith("data:image/png") for source in sources)
     files = study[1].with_name("report_files")
     assert all(path.with_suffix(".pdf").read_bytes().startswith(b"%PDF") for path in files.glob("*.png"))
     assert f"'{ODD}" in table(study[1], "test_scores").index
@@ -146,6 +148,25 @@ def test_labels_patterns_and_views_equal_scikit_learns_figures(study):
     assert_allclose(table(report, "scores_of_good_by_the_views").loc["view1, view2"], expected, rtol=1e-5)
     worth = table(report, "what_each_view")["worth"]
     assert worth["view1"] == worth["view3"] == 0 and worth["view2"] > 0.2
+
+
+def test_the_curves_agree_with_scikit_learn():
+    generator = np.random.default_rng(0)
+    values = generator.random(3000)
+    true = generator.random(3000) < values**2
+    assert_allclose(np.mean(curves.precision_recall(true, values).y), average_precision_score(true, values), atol=5e-3)
+    line = curves.calibration(true, values)
+    assert_allclose([line.y, line.x], calibration_curve(true, values, n_bins=10))
+
+
+def test_the_importances_name_each_labels_cause(tmp_path):
+    features = np.random.default_rng(0).standard_normal((200, 4))
+    names = {"label_names": ["up", "down"], "feature_names": (("a", "b", "c", "d"),)}
+    data = Dataset.from_arrays(features, np.column_stack([features[:, 2] > 0, features[:, 0] < 0]), **names)
+    mvml_jax.evaluate(data, "linear", folds=2, out=tmp_path)
+    *_, shown = breakdown.details(only_case(tmp_path), None)
+    firsts = {label: re.sub(r"[\d.]+, ", "", parts.split(";")[0]) for label, parts in shown.rows}
+    assert firsts == {"up": "c (higher raises)", "down": "a (higher lowers)"}
 
 
 def test_shards_repeats_and_bare_summaries_give_the_same_case(study, tmp_path):

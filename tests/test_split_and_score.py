@@ -130,8 +130,20 @@ def test_other_splits_are_refused(splits, tmp_path, capsys):
     assert "split_seed was 1" in capsys.readouterr().err
 
 
-def test_a_file_of_the_first_format_can_still_be_scored(tmp_path):
-    path = Path(__file__).with_name("fixtures") / "splits_v1.mat"
+def test_unknown_entries_of_the_truth_count_in_no_figure(tmp_path):
+    known = np.random.default_rng(0).random(DATA.truth.shape) < 0.3
+    data = mvml_jax.Dataset.from_arrays(DATA.views, DATA.labels, truth=np.where(known, DATA.truth, np.nan))
+    split_file.write(tmp_path / "splits.mat", data, Protocol(folds=2))
+    np.save(tmp_path / "scores.npy", [np.where(known, DATA.truth, 1.0)] * 2)
+    assert score(tmp_path / "splits.mat", tmp_path / "out", tmp_path / "scores.npy") == 0
+    stored = json.loads((tmp_path / "out/results.json").read_text())
+    assert stored["scored_against"] == "the known entries of the truth"
+    assert [stored["results"][0]["metrics"][name]["mean"] for name in ("macro_auc", "micro_f1")] == [1, 1]
+
+
+@pytest.mark.parametrize("name", ["splits_v1.mat", "splits_v2.mat"])
+def test_a_file_of_every_format_can_still_be_scored(name, tmp_path):
+    path = Path(__file__).with_name("fixtures") / name
     np.save(tmp_path / "truth.npy", [scipy.io.loadmat(path)["reference_labels"]] * 2)
     assert score(path, tmp_path / "out", tmp_path / "truth.npy") == 0
     assert precisions(tmp_path / "out") == [1, 1]

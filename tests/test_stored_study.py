@@ -32,7 +32,7 @@ def with_fields(base, name, **fields):
 
 
 @pytest.mark.parametrize("method", [MLP, with_fields(MLP, "MLP", new=1.0, newer=0.0)])
-@pytest.mark.parametrize("fixture", ["study"])
+@pytest.mark.parametrize("fixture", ["study", "study_v2"])
 def test_a_stored_study_keeps_its_run_and_continues_its_checkpoint(fixture, method, tmp_path):
     """Each fixture has a finished run, and a second that a signal stopped after three of its six epochs."""
     expected = json.loads((FIXTURES / fixture / "expected.json").read_text())

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from mvml_jax import outputs
-from mvml_jax.data.readers.matrices import matlab, npz
+from mvml_jax.data.readers.matrices import lazy, matlab, npz
+from mvml_jax.data.readers.tables import delimited
 from mvml_jax.data.splits import Split
 from mvml_jax.errors import InputError, unreadable
 from mvml_jax.jobs import compile_cache
@@ -112,17 +112,23 @@ def _read(path: Path, label_names: Sequence[str]) -> Any:
         variables = (matlab if path.suffix == ".mat" else npz).read_variables(path)
         if len(variables) != 1 and "scores" not in variables:
             raise InputError(f"{path} holds {', '.join(variables)}. Save the scores alone, or name them scores.")
-        return variables.get("scores", next(iter(variables.values())))
-    first_line = path.read_text(encoding="utf-8-sig").partition("\n")[0]
-    delimiter = next((mark for mark in ",\t;" if mark in first_line), r"\s+")
-    cells = pd.read_csv(path, sep=delimiter, header=None, dtype=str, keep_default_na=False).to_numpy()
+        return lazy.usable(variables["scores" if "scores" in variables else next(iter(variables))])
+    cells = delimited.read_cells(path)
     header = cells[0].tolist()
     for names in (label_names, list(map(outputs.as_text, label_names)), list(map(str, range(len(label_names))))):
         if set(names) <= set(header):
             return cells[1:, [header.index(name) for name in names]]
-    if np.isnan(pd.to_numeric(cells[0], errors="coerce")).any() and "nan" not in first_line.lower().split(delimiter):
+    if not all(map(_is_number, header)):
         raise InputError(f"The header of {path} lacks some of the labels' names. Give all of them, or no header.")
     return cells
+
+
+def _is_number(text: str) -> bool:
+    try:
+        float(text)
+    except ValueError:
+        return False
+    return True
 
 
 def _test_rows(matrix: np.ndarray, split: Split) -> np.ndarray:
