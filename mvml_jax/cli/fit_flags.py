@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from mvml_jax import paths
-from mvml_jax.cli import data_flags, method_flags
+from mvml_jax.cli import data_flags, method_flags, protocol_flags
 from mvml_jax.errors import InputError
 
 if TYPE_CHECKING:
@@ -22,11 +22,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     data_flags.add_flags(parser)
     parser.add_argument("--method", default="auto", help="one name, such as auto (the default), dcl, rehc or mlp")
     parser.add_argument("--seed", type=int, default=0, help="seeds the choice of validation rows and the training")
-    parser.add_argument(
-        "--duplicates",
-        choices=["grouped", "independent"],
-        help="whether rows that repeat each other are held out together (default: grouped)",
-    )
+    protocol_flags.add_flags(parser, "duplicates")
     add_objective(parser)
     method_flags.add_flags(parser)
 
