@@ -141,6 +141,15 @@ def test_a_copied_label_is_refused_in_any_coding(store, copy):
     assert len(training_data(features, labels, allow_copies=True)) == 60
 
 
+@pytest.mark.parametrize("text", [None, "genres"])
+def test_a_column_that_lists_the_labels_is_a_copy(text):
+    genres = ["|".join(["Other", *np.array(["Drama", "Sci-Fi"])[row == 1]]) for row in Y]
+    labels = pd.DataFrame(Y, columns=["is_drama", "is_sci-fi"])
+    with pytest.raises(InputError, match="genres equals is_drama"):
+        training_data(FRAME.assign(genres=genres), labels, text=text)
+    assert not leaks.copies(training_data(FRAME.assign(genres=genres[::-1]), labels, text=text))
+
+
 def test_a_keyword_among_many_words_and_tags_is_reported_but_not_refused():
     words, tags = RANDOM.random((300, 600)) < 0.05, RANDOM.random((300, 60)) < 0.1
     words[:, 7] = tags[:, 3]

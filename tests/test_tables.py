@@ -229,3 +229,8 @@ def test_views_whose_files_name_columns_alike_are_not_confused():
     assert_array_equal(load(views={"right": "right.csv"}, layout=layout).present, [[0, 1], [0, 1]])
     with pytest.raises(InputError, match="--view=NAME=FILE"):
         load("right.csv", layout=layout)
+
+
+def test_the_fingerprint_is_the_one_that_version_1_studies_stored():
+    stored = "5949f197c9f75400da5acb48f27cf8e2e8ceeaf894fbc73b679f24af25aadc35"
+    assert load(saved(CLEAN), groups="id", **OPTIONS).fingerprint() == stored

@@ -115,12 +115,13 @@ def _numbers(values: Any, what: str) -> Any:
     try:
         matrix = sp.csr_array(values) if sp.issparse(values) else _unmasked(values)
         if matrix.dtype.kind in "cmM":
-            raise TypeError(
-                "Complex data not supported" if matrix.dtype.kind == "c" else "give dates and durations in a frame"
-            )
+            raise TypeError("Complex data not supported" if matrix.dtype.kind == "c" else "these are times")
         return matrix if matrix.dtype.kind in "buif" else matrix.astype(np.float64)
     except (TypeError, ValueError) as error:
-        raise InputError(f"{what} must be a matrix of numbers: {error}.") from error
+        cause = str(error).rstrip(".")
+        raise InputError(
+            f"{what} must be a matrix of numbers: {cause}. Give words and dates in a data frame."
+        ) from error
 
 
 def _unmasked(values: Any) -> np.ndarray:

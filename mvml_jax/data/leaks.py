@@ -1,7 +1,8 @@
 """Features that are copies of labels, and so give the answer away."""
 
 import math
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import scipy.sparse as sp
 
 from mvml_jax.data.dataset import Dataset, layout_of
 from mvml_jax.data.raw import RawView
+from mvml_jax.data.schema import ViewLayout, plain
 from mvml_jax.data.views import blocks, dense
 from mvml_jax.errors import InputError, listed
 
@@ -44,15 +46,44 @@ def copies(data: Dataset) -> dict[str, str]:
     found: dict[str, str] = {}
     for view, described, present in zip(data.views, layout_of(data).views, data.present.T, strict=True):
         rows = np.flatnonzero(present)
-        if isinstance(view, RawView) or len(rows) < 2 * _FEWEST_ROWS or not comparisons:
+        if len(rows) < 2 * _FEWEST_ROWS or not comparisons:
             continue
-        columns = [column.name for column in described.columns for _ in column.features]
         sides = [((true & known)[rows], (~true & known)[rows]) for true, known in targets]
-        for feature, label, own_rows in _agreements(view, rows, sides):
-            if _beyond_chance(data, own_rows, comparisons):
+        for matrix, columns in _suspects(view, described, data.label_names):
+            for feature, label, own_rows in _agreements(matrix, rows, sides):
                 name = columns[feature] if columns else f"column {feature + 1} of {described.name}"
-                found.setdefault(name, data.label_names[label])
+                if name not in found and _beyond_chance(data, own_rows, comparisons):
+                    found[name] = data.label_names[label]
     return found
+
+
+def _suspects(view: Any, described: ViewLayout, labels: Sequence[str]) -> Iterator[tuple[Any, list[str]]]:
+    """Matrices to compare with the labels, with each feature's column: the view, and labels that its cells list."""
+    if isinstance(view, RawView):
+        if view.kind == "text" and _listed_labels(view.values[:: max(1, len(view.values) // 200)], labels).nnz:
+            yield _listed_labels(view.values, labels), [view.column] * len(labels)
+        return
+    columns = [column.name for column in described.columns for _ in column.features]
+    yield view, columns
+    for column in described.columns:
+        if column.categories and (marks := _listed_labels(column.categories, labels)).nnz:
+            start = columns.index(column.name)
+            yield (
+                sp.csr_array(view[:, start : start + len(column.categories)] == 1) @ marks,
+                [column.name] * len(labels),
+            )
+
+
+def _listed_labels(cells: Sequence[Any] | np.ndarray, labels: Sequence[str]) -> sp.csr_array:
+    """Which labels each cell lists, as "Action|Drama" does. A label's prefix, as in genre_Drama, may be left out."""
+    places = {
+        plain(form): at for at, name in enumerate(labels) for form in (re.split("[_.=]", name, maxsplit=1)[-1], name)
+    }
+    found = [
+        {places.get(plain(tag)) for tag in re.split(r"[][,;|'\"]", (cell or "")[:2000])} - {None} for cell in cells
+    ]
+    indices, starts = np.array([at for own in found for at in own], int), np.cumsum([0, *map(len, found)])
+    return sp.csr_array((np.ones(len(indices), np.float32), indices, starts), (len(found), len(labels)))
 
 
 def _are_keywords(data: Dataset, found: dict[str, str]) -> bool:
@@ -61,7 +92,7 @@ def _are_keywords(data: Dataset, found: dict[str, str]) -> bool:
     filled = sum(view.nnz if sp.issparse(view) else np.count_nonzero(view) for view in views)
     width = sum(view.shape[1] for view in views)
     few_labels = len(set(found.values())) <= _KEYWORD_SHARE * len(data.label_names)
-    return few_labels and width >= _VOCABULARY and filled < 0.1 * width * len(data)
+    return few_labels and width >= _VOCABULARY and bool(filled < 0.1 * width * len(data))
 
 
 def _agreements(view: Any, rows: np.ndarray, sides: list[tuple[np.ndarray, np.ndarray]]) -> Iterator[Any]:

@@ -26,14 +26,18 @@ def read_labels(labels: Any, wanted: Sequence[str] | None = None) -> tuple[Any, 
         labels = [row if isinstance(row, str) else [*map(tags.spelled, row)] for row in labels]
     table = frames.as_table(labels, "y")
     names = [name for name in table.names if name not in table.index]
-    if len(names) == 1 and names[0] not in table.places and tags.holds_tags(table.column(names[0])):
+    first = table.column(names[0])
+    is_list = hasattr(first.type, "value_type")
+    if len(names) == 1 and (is_list or cells.is_text(first)) and tags.holds_tags(first):
         lists = tags.read(table, names[0], None)
         if (marks := lists.as_marks()) is not None:
             return marks, None
         names = list(wanted or tags.names_of([lists], table.rows))
         if not (matrix := lists.matrix(names)).nnz and any(lists.lists):
             raise InputError(f"y lists none of the model's labels, which are {listed(names)}. Use those names.")
-        return matrix.toarray(), names
+        marks = matrix.toarray()
+        unknown = np.asarray(first.is_null()) & is_list
+        return np.where(unknown[:, None], np.float32("nan"), marks) if unknown.any() else marks, names
     if wanted and (found := [*map(Names(names).find, wanted)]).count(None) < len(found):
         if None not in found:
             names = [names[at] for at in found if at is not None]

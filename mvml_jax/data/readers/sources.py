@@ -50,7 +50,8 @@ def read(source: Any, options: Options, model: Layout | None) -> Dataset:
             path, notes = named.fetch(name), [named.credit(name)]
         elif not path.is_dir():
             raise _no_file(path, f", or one of {listed(['demo', *named.SETS])}")
-    files = [paths.local(file) for file in [options.labels, *(options.views or {}).values()] if _is_file(file)]
+    given: list[Any] = [options.labels, *(options.views or {}).values()]
+    files = [paths.local(file) for file in given if _is_file(file)]
     files = [path, *files] if path else files
     if any(_format(file, options) in _TABLE_FORMATS.values() for file in files if file.suffix.lower() != ".xml"):
         contents = _tables(path, options, model)
@@ -89,6 +90,7 @@ def _tables(source: Any, options: Options, model: Layout | None) -> Contents:
     views = {name: _open(file, options, name in turned) for name, file in files.items()}
     labels = _open(options.labels, options, "labels" in turned) if labels_file else None
     is_arff = isinstance(source, Path) and _format(source, options) == "arff"
+    data: Any
     if is_arff:
         data, options = _arff(source, options, not labels_file and not (model and model.views[0].columns))
     elif is_frame(source):

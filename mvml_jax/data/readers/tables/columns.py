@@ -65,7 +65,7 @@ class Table:
         if repeated:
             raise InputError(f"{self.source} has several columns named {listed(repeated)}. Rename or delete them.")
         if not self.names or not self.rows:
-            raise InputError(f"{self.source} has no rows of data. Check the file.")
+            raise InputError(f"{self.source} has no rows of data, or no columns. Check it.")
 
     @functools.cached_property
     def rows(self) -> int:

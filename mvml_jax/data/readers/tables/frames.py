@@ -43,7 +43,7 @@ def _from_pandas(frame: Any, source: str) -> Table:
     else:
         narrow = all(isinstance(kind, np.dtype) and np.can_cast(kind, np.float32) for kind in set(numbers.dtypes))
         matrix = numbers.to_numpy(np.float32 if narrow else np.float64, na_value=np.nan)
-        all_differ = np.diff(np.sort(matrix[:_HEAD_ROWS], axis=0), axis=0).all(axis=0)
+        all_differ: Any = np.diff(np.sort(matrix[:_HEAD_ROWS], axis=0), axis=0).all(axis=0)
         counters = {names[at] for at, own in zip(numeric, all_differ, strict=True) if own and kinds[at].kind in "iu"}
     places = {names[at]: place for place, at in enumerate(numeric)}
     others = {name: frame.iloc[:, at] for at, name in enumerate(names) if name not in places}

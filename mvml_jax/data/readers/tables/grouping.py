@@ -114,7 +114,9 @@ def _raw_columns(tables: Sequence[Table], options: Options, roles: set[str]) -> 
     texts, images = everywhere(tables, options.text, "text"), everywhere(tables, options.image, "image")
     if both := texts & images:
         raise InputError(f"{listed(sorted(both))} cannot be both text and images. Name each column once.")
-    found = {name: ("image" if name in images else "text", None) for name in (texts | images) - roles}
+    found: dict[str, tuple[str, Any]] = {
+        name: ("image" if name in images else "text", None) for name in (texts | images) - roles
+    }
     for wanted, encoder in (options.encoders or {}).items():
         encoder = str(encoder) if isinstance(encoder, Path) else encoder
         for table, name in select(tables, [wanted], "encoder"):
@@ -129,7 +131,7 @@ def _raw_columns(tables: Sequence[Table], options: Options, roles: set[str]) -> 
                 raise table.unclear(name, "has an encoder, but does not look like text", advice)
             else:
                 found[name] = "text", encoder
-    return dict(found)
+    return found
 
 
 def _free(table: Table, roles: Collection[str], wanted: Collection[str] = ()) -> list[str]:
