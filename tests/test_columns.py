@@ -158,3 +158,8 @@ def test_text_and_images_become_views_that_a_model_finds_again():
     assert not load("set/v.csv", layout=data.layout, ignore="code").present[:, 1:3].any()
     with pytest.raises(InputError, match="--image=photo"):
         load(labels="y.csv", text="code", encoders={"photo": "some/model"}, **options)
+
+
+def test_an_images_name_may_be_its_id_too():
+    data = read(["a.png", "b.png"], id="c", image="c")
+    assert data.ids.tolist() == ["a.png", "b.png"] and data.views[0].values[1] == str(Path("b.png").absolute())

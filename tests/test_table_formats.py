@@ -155,7 +155,7 @@ def test_a_stray_quotation_mark_loses_no_row():
     assert load(saved(text, "t.tsv"), labels="y", text="note").views[1].values.tolist() == notes
     with pytest.raises(InputError, match=r"quotation mark.*so it begins"):
         load(saved(text.replace("\t", ",")), labels="y", text="note")
-    poems = ["one,\ntwo", 'a "b"\n\nc, d, e', "end"]
+    poems = ["one,\ntwo", 'a "b"\n\nc, d, e', "a, b\nc, d\ne, f\ng, h"]
     for delimiter in ",\t":
         pd.DataFrame({"y": [0, 1, 0], "note": poems}).to_csv("t.csv", sep=delimiter, index=False)
         assert load("t.csv", labels="y", text="note").views[0].values.tolist() == poems

@@ -87,7 +87,7 @@ def _head(path: Path, options: Options) -> list[str]:
 
 
 def _dialect(path: Path, head: list[str], options: Options) -> tuple[str, int]:
-    """The delimiter that gives most lines one number of cells, and the number of lines before the first of them."""
+    """The delimiter that gives the largest share of rows one number of cells, and the number of lines before the first of them."""
     given = "\t" if options.delimiter in ("tab", "\\t") else options.delimiter
     start = options.skip_rows or 0
     if options.skip_rows is None and (stated := re.fullmatch(r'"?sep=(.)"?\s*', head[0])):
@@ -95,7 +95,7 @@ def _dialect(path: Path, head: list[str], options: Options) -> tuple[str, int]:
     text = "".join(head[start:])
     if not given and streams.uncompressed(path).suffix.lower() in (".tsv", ".tab") and "\t" in text:
         given = "\t"
-    best = (0, given or ",", 0)
+    best = (0.0, given or ",", 0)
     for delimiter in given or _DELIMITERS:
         widths = _widths(text, delimiter)
         counts = collections.Counter(width for width in widths.values() if width > 1)
@@ -106,10 +106,10 @@ def _dialect(path: Path, head: list[str], options: Options) -> tuple[str, int]:
         # A title is short. Any other line above may be the header, and the line that does not fit it is then named.
         first = min([lines[0], *(line for line in widths if widths[line] > width)])
         below = [line for line in widths if line >= first]
-        if first != min(widths) and (options.skip_rows is not None or 2 * len(lines) <= len(below)):
+        if first != min(widths) and (options.skip_rows is not None or 2 * len(lines) <= max(2, len(below))):
             continue
-        if len(lines) > best[0]:
-            best = len(lines), delimiter, first
+        if (share := len(lines) / len(widths)) > best[0]:
+            best = share, delimiter, first
     return best[1], start + (best[2] if options.skip_rows is None else 0)
 
 
@@ -190,13 +190,26 @@ def _refuse_swallowed_lines(path: Path, grid: Any, delimiter: str) -> None:
         if not any(b"\n" in (chunk.buffers()[2] or pa.py_buffer(b"")).to_pybytes() for chunk in column.chunks):
             continue
         values = column.filter(pc.match_substring(column, "\n")).to_pylist()
-        counts = [[line.count(delimiter) for line in value.rstrip("\r\n").splitlines() or [""]] for value in values]
-        for value, own in zip(values, counts, strict=True):
-            whole_rows = last > 0 and own[0] >= last - at and all(count == last for count in own[1:-1])
-            to_the_end = at == last and own[-1] == last and value == column[-1].as_py()
-            sure = len(own) > 3 or delimiter == "\t" or (len(values) < 3 and (last > 2 or len(own) > 2))
-            if whole_rows and len(own) > 1 and (to_the_end or (own[-1] == at and sure)):
+        for value in values:
+            first, *rows = (line.split(delimiter) for line in value.rstrip("\r\n").splitlines() or [""])
+            if not (last and rows and len(first) > last - at and all(len(row) == last + 1 for row in rows[:-1])):
+                continue
+            if len(rows[-1]) != at + 1 and not (len(rows[-1]) == last + 1 and value == column[-1].as_py()):
+                continue
+            if _resemble(rows, grid, at, by_default=len(values) < 3):
                 raise InputError(
                     f"{path} has a quotation mark that is never closed in its own line, before {value[:40]!r}, "
                     "and the rows after it would be lost. Close or delete it."
                 )
+
+
+def _resemble(rows: list[list[str]], grid: Any, skipped: int, by_default: bool) -> bool:
+    """Whether these cells have digits where the table's columns always do. Verses with commas have none."""
+    agreement = [
+        not row[at].strip() or bool(re.search(r"\d", row[at]))
+        for at, column in enumerate(grid.columns[:_HEAD_LINES])
+        if at != skipped and pc.all(pc.match_substring_regex(column[1:_HEAD_LINES], r"\d"), min_count=1).as_py()
+        for row in rows
+        if at < len(row)
+    ]
+    return all(agreement) if agreement else by_default

@@ -62,7 +62,9 @@ class ColumnReader:
             entries = np.ones((codes >= 0).sum(), np.float32), codes[codes >= 0], np.cumsum([0, *(codes >= 0)])
             return sp.csr_array(entries, (table.rows, len(columns[0].categories))), codes >= 0
         pairs = list(zip(names, columns, strict=True))
-        ready = [name in table.places and not (column.categories or column.size or column.unit) for name, column in pairs]
+        ready = [
+            name in table.places and not (column.categories or column.size or column.unit) for name, column in pairs
+        ]
         edges = np.cumsum([0, *(len(column.features) for column in columns)])
         own = np.flatnonzero(~np.repeat(ready, np.diff(edges)))
         sparse = sp.issparse(table.numbers)

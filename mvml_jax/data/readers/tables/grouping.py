@@ -24,7 +24,9 @@ from mvml_jax.errors import InputError, listed, unknown_name
 
 def read_own(sources: Sources, options: Options, roles: set[str], rows: Join, contents: Contents) -> None:
     """Add the views that the options describe. A column with another role is a feature in none of the tables."""
-    encoded = _raw_columns(sources.tables, options, roles)
+    # A file's name may well be both the row's id and its image.
+    id_column = sources.tables[0].find(options.id or "") if sources.tables else None
+    encoded = _raw_columns(sources.tables, options, roles - {options.id, id_column})
     categorical = everywhere(sources.tables, options.categorical, "categorical")
     numeric = everywhere(sources.tables, options.numeric, "numeric")
     chosen = _chosen_columns(sources, options, roles, {*encoded, *categorical, *numeric}, encoded, contents.notes)
@@ -122,7 +124,7 @@ def _raw_columns(tables: Sequence[Table], options: Options, roles: set[str]) -> 
         for table, name in select(tables, [wanted], "encoder"):
             column = table.column(name)
             if name in texts | images:
-                found[name] = found.get(name, ("text", None))[0], encoder
+                found[name] = "image" if name in images else "text", encoder
             elif not isinstance(encoder, str):
                 strings = all(isinstance(value, str | None) for value in table.values(name))
                 found[name] = "text" if strings else "values", encoder
@@ -145,6 +147,8 @@ def _chosen_columns(
 ) -> dict[str, tuple[Table, list[str]]]:
     """The table and the columns of each view that is not a matrix."""
     free = {table: _free(table, roles, wanted) for table in sources.tables}
+    for table in sources.tables[:1]:
+        free[table] += [name for name in [table.find(options.id or "")] if name and name in encoded]
     chosen: dict[str, tuple[Table, list[str]]] = {}
     for name, columns in (options.views or {}).items():
         table = sources.views.get(name, sources.data)

@@ -30,7 +30,7 @@ _MONTHS = "january february march april may june july august september october n
 _MONTH_NUMBERS = {name[:size]: at + 1 for at, name in enumerate(_MONTHS.split()) for size in (3, 4, 9)}
 _EPOCH = datetime.date(1970, 1, 1).toordinal()
 
-_CLOCK = r"(?P<h>\d+):(?P<min>[0-5]\d)(?::(?P<s>[0-6]\d(?:[.,]\d+)?))?\s*(?P<half>[ap]m)?"
+_CLOCK = r"(?P<h>\d{1,9}):(?P<min>[0-5]\d)(?::(?P<s>[0-6]\d(?:[.,]\d+)?))?\s*(?P<half>[ap]m)?"
 _TAIL = rf"(?:[t ,]+{_CLOCK}\s*(?:z|utc|gmt)?(?:(?P<zone>[-+]\d\d):?(?P<zone_min>\d\d)?)?)?"
 _NAME = rf"(?P<name>{'|'.join(_MONTH_NUMBERS)})"
 _DATES = [
