@@ -87,7 +87,7 @@ def _head(path: Path, options: Options) -> list[str]:
 
 
 def _dialect(path: Path, head: list[str], options: Options) -> tuple[str, int]:
-    """The delimiter that gives the largest share of rows one number of cells, and the number of lines before the first of them."""
+    """The delimiter under which the most rows have one number of cells, and the lines above the first of them."""
     given = "\t" if options.delimiter in ("tab", "\\t") else options.delimiter
     start = options.skip_rows or 0
     if options.skip_rows is None and (stated := re.fullmatch(r'"?sep=(.)"?\s*', head[0])):

@@ -147,8 +147,8 @@ def _chosen_columns(
 ) -> dict[str, tuple[Table, list[str]]]:
     """The table and the columns of each view that is not a matrix."""
     free = {table: _free(table, roles, wanted) for table in sources.tables}
-    for table in sources.tables[:1]:
-        free[table] += [name for name in [table.find(options.id or "")] if name and name in encoded]
+    for first in sources.tables[:1]:
+        free[first] += [name for name in [first.find(options.id or "")] if name and name in encoded]
     chosen: dict[str, tuple[Table, list[str]]] = {}
     for name, columns in (options.views or {}).items():
         table = sources.views.get(name, sources.data)
