@@ -55,12 +55,12 @@ class Progress:
             self._show()
 
     def close(self) -> None:
-        """Take the bar away."""
-        with self._lock:
-            self._closed.set()
-            if self._bar is not None:
-                self._bar.close()
-            self._bar, self._shares, self._stage, self._total, self._done = None, {}, "", 0, 0
+        """Take the bar away. It waits for no lock, as a signal may have cut a drawing short."""
+        self._closed.set()
+        bar, self._bar, self._total = self._bar, None, 0
+        self._shares, self._stage, self._done = {}, "", 0
+        if bar is not None:
+            bar.close()
 
     @staticmethod
     def say(message: str) -> None:
@@ -80,10 +80,10 @@ class Progress:
     def _show(self, at_once: bool = False) -> None:
         reached, now = min(self._done + sum(self._shares.values()), self._total), time.monotonic()
         prefix = "".join(f"{name}: " for name in (self.label, self._stage) if name)
-        if self._bar is not None:
-            self._bar.desc = prefix
-            if not self._bar.update(reached - self._bar.n) and at_once:
-                self._bar.refresh()
+        if (bar := self._bar) is not None:
+            bar.desc = prefix
+            if not bar.update(reached - bar.n) and at_once:
+                bar.refresh()
         elif self._total and now - self._last_line >= _SECONDS_BETWEEN_LINES:
             self._last_line, plain = now, self._format("")
             self.say(tqdm.format_meter(reached, self._total, now - self._began, prefix=prefix, bar_format=plain))

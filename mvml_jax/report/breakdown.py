@@ -125,8 +125,8 @@ def _importances(row: Row, labels: Sequence[str]) -> Iterator[ReportTable]:
     kinds = [kind for kind in ("column", "word", "view") if kind in table["kind"]]
     columns = [(f"{kind}s", ["; ".join(cells[label, kind]) for label in labels]) for kind in kinds]
     note = (
-        "The three of each kind that matter most, on test rows of the first split. The figure is the mean change of "
-        "the label's score when that part is taken away. It shows what the model uses, and not what causes the label."
+        "The three of each kind that matter most, on test rows of the first split. The figure is the typical (RMS) "
+        "change of the score when that part is taken away. It shows what the model uses, not what causes the label."
     )
     title = f"What matters to {row.name} for each label"
     yield ReportTable(title, [("label", labels), *columns], note, folded=len(labels) > _MOST_OPEN_ROWS)

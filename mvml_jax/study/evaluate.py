@@ -10,7 +10,7 @@ from typing import Any
 
 import jax
 
-from mvml_jax import files, paths
+from mvml_jax import encoders, files, paths
 from mvml_jax.data.dataset import Dataset
 from mvml_jax.data.leaks import refuse_copies
 from mvml_jax.data.protocols import Protocol
@@ -89,6 +89,7 @@ def evaluate(
 
         data = load(data, parts=rules.kind.partition("column:")[2] or None)
     refuse_copies(data)
+    encoders.check(data)
     splits, reference, about = rules.splits(data), scoring.Reference.of(data), description.about_data(data)
     config = description.about_protocol(data, rules, splits)
     config |= {"seeds": seeds, "metric": shown, "shard": shard, "flags": list(flags)}
