@@ -26,7 +26,11 @@ JOBS = {
         10,
         ["--fold_file={folder}/multiview/corel5k_four_view_folds.mat", "--set=embedding=512"],
     ),
-    "rehc": ("multilabel/bibtex.mat", 5, ["--split=holdout", "--noise=50", "--set=embedding=128"]),
+    "rehc": (
+        "multilabel/bibtex.mat",
+        5,
+        ["--split=holdout", "--duplicates=independent", "--noise=50", "--set=embedding=128"],
+    ),
 }
 HEADER = ["job", "program", "ms for an epoch of one run", "speed-up", "process, s", "speed-up", "AP on true labels"]
 

@@ -70,7 +70,7 @@ class Keys:
 
 def named_apart(records: Sequence[Record]) -> list[Record]:
     """The records, with older revisions and other options of a method as methods of their own, so that none mix."""
-    kinds = collections.defaultdict(list)
+    kinds: dict[str, list[tuple[int, dict[str, str]]]] = collections.defaultdict(list)
     for record in records:
         if (record.revision, record.options) not in kinds[record.method]:
             kinds[record.method].append((record.revision, record.options))

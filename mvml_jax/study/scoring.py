@@ -39,10 +39,10 @@ class Reference:
     def of(cls, data: Dataset) -> "Reference":
         if data.truth is not None:
             labels, known = data.truth, np.ones_like(data.known) if data.truth_known is None else data.truth_known
-            complete = known.all()
+            complete = bool(known.all())
             name = "the truth" if complete else "the known entries of the truth"
         else:
-            labels, known, complete = data.labels, data.counted, data.known.all() and not data.candidates
+            labels, known, complete = data.labels, data.counted, bool(data.known.all()) and not data.candidates
             name = "the candidates" if data.candidates else "the given labels" if complete else "the known labels"
             if known.all() and not data.known.all():
                 name = "the listed positives, with unlisted labels as false"
