@@ -143,3 +143,11 @@ def test_weights_give_weighted_rates_and_draws_and_weightless_rows_are_left_out(
     due = split.weights[split.train] / split.weights[split.train].mean()
     assert np.abs(draws[:, split.train] - due).max() < 1
     assert_allclose(draws.mean(axis=0)[split.train], due, atol=0.15)
+
+
+def test_a_view_that_the_method_had_no_need_of_still_ranks_alone(generator):
+    first = generator.standard_normal((600, 3))
+    data = Dataset.from_arrays([first, first + generator.standard_normal((600, 3))], first > 0.5)
+    method, state, test = fitted_on(data, "linear")
+    scores = method.scores(state, data.views, data.present & [False, True], test)
+    assert roc_auc_score(data.labels[test], scores) > roc_auc_score(data.labels[test], data.views[1][test]) - 0.015
