@@ -30,6 +30,21 @@ def structural_votes(
     return _count(gates if where is None else jnp.where(where, gates, 0), members)
 
 
+def votes_from_others(
+    gates: Float[ArrayLike, "rows sets"],
+    members: Bool[ArrayLike, "sets labels"],
+    *,
+    labels: Bool[ArrayLike, "rows labels"],
+) -> Float[Array, "rows labels"]:
+    """How many of a row's open sets hold each label, and have all their other members among the row's `labels`.
+
+    A label's votes do not depend on whether the row has it, so they can be trained to predict that.
+    """
+    lacking = _count(jnp.logical_not(labels), jnp.asarray(members).T)
+    whole, but_one = (structural_votes(gates, members, where=lacking == count) for count in (0, 1))
+    return jnp.where(labels, whole, but_one)
+
+
 def refine_confidence(
     base: Float[Array, "rows labels"],
     votes: Float[Array, "rows labels"],

@@ -235,3 +235,13 @@ def test_votes_raise_confidence_into_pseudo_labels():
     assert_allclose(confidence, base * (1 + lift), rtol=1e-6)
     assert_allclose(voting.refine_confidence(base, votes, boost=0.5, quorum=1, additive=True), base + lift, rtol=1e-6)
     assert voting.pseudo_labels(confidence, candidates, threshold=0.8).tolist() == [[1, 0, 0]]
+
+
+def test_a_label_gets_votes_from_sets_whose_other_members_the_row_has():
+    generator = np.random.default_rng(0)
+    members, labels, gates = (generator.random(shape) < 0.5 for shape in [(12, 5), (9, 5), (9, 12)])
+    expected = np.zeros((9, 5))
+    for row, at in np.argwhere(gates):
+        for label in np.flatnonzero(members[at]):
+            expected[row, label] += np.delete(labels[row] | ~members[at], label).all()
+    assert_array_equal(voting.votes_from_others(gates, members, labels=labels), expected)

@@ -64,4 +64,4 @@ class DCLREHC(DCL, SelfTraining):
         labels, _, own = self.self_train(evidence, constants, inputs, targets, gate_key)
         # The weight is left out, or it would change the balance with DCL's other losses.
         parts["classification"] = self.classification(encoding, constants, inputs, labels, targets.known)
-        return parts["classification"] + extra + own["auxiliary"] + own["relevance"], parts | own
+        return parts["classification"] + extra + own["auxiliary"], parts | own
