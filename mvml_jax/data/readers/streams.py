@@ -15,11 +15,12 @@ from typing import IO, Any
 from mvml_jax.data.readers.limits import free_memory
 from mvml_jax.errors import InputError, listed, unreadable
 
-MAX_RATIO = 2000
+MAX_RATIO = 500
 """How many times its packed size a large file may unpack to. Only one that repeats itself comes near."""
 
 _OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
-_UNCHECKED_BYTES = 2**25
+_UNCHECKED_BYTES = 2**23
+_ANY_RATIO_BYTES = 2**27
 _BUFFER = 2**20
 _BESIDE_DATA = ("readme", "license", "licence", "thumbs.db", "desktop.ini")
 
@@ -125,7 +126,7 @@ class _Unpacked(io.RawIOBase):
         if whole <= _UNCHECKED_BYTES:
             return
         self._free = self._free or free_memory()
-        if whole > min(self._free, MAX_RATIO * self._size):
+        if whole > min(self._free, max(MAX_RATIO * self._size, _ANY_RATIO_BYTES)):
             raise InputError(
                 f"{self._path} would unpack to {whole / 1e9:,.2f} GB or more. The limits are the free memory, "
                 f"{self._free / 1e9:,.2f} GB, and {MAX_RATIO:,} times its own size. Check the file, or unpack it first."

@@ -14,7 +14,8 @@ import pyarrow.compute as pc
 from mvml_jax.data.readers.matrices.words import Words, blocks_of_lines, repeats
 from mvml_jax.errors import InputError
 
-MAX_HEADER_WORDS = 5_000_000
+MAX_HEADER = 2**25
+"""The letters before @data."""
 
 # A quoted word, or a comment. The % that ends a word such as 10% is left, where Weka would find the line broken.
 _QUOTED_OR_COMMENT = re.compile(
@@ -54,9 +55,10 @@ def parse(file: IO[str], path: Path) -> tuple[str, list[Attribute], Iterator[Cel
     total = 0
     for text, line in blocks:
         found = re.search(r"(?im)^[ \t,]*@data(?![^\s,%])", text)
-        words = _words(text[: found.start()] if found else text, str(path), line)
-        if (total := total + len(words)) > MAX_HEADER_WORDS:
-            raise InputError(f"{path} has more than {MAX_HEADER_WORDS:,} words before @data. Check that it is ARFF.")
+        header = text[: found.start()] if found else text
+        if (total := total + len(header)) > MAX_HEADER:
+            raise InputError(f"{path} has more than {MAX_HEADER:,} letters before @data. Check that it is ARFF.")
+        words = _words(header, str(path), line)
         keywords = (words.first == ord("@")) & words.opens_line
         if len(words) and not statements and not keywords[0]:
             raise words.error(0, "an ARFF file begins with @relation, and a comment with %")
@@ -82,8 +84,10 @@ def _words(text: str, source: str, line: int) -> Words:
 
     if _QUOTE in text:
         raise InputError(f"{source} holds control characters. Check that it is an ARFF file.")
-    if "%" in text or "'" in text or '"' in text:
+    if "'" in text or '"' in text:
         text = _QUOTED_OR_COMMENT.sub(set_aside, text)
+    elif "%" in text:
+        text = _QUOTED_OR_COMMENT.sub("", text)
     words = Words.of(text.replace("{", " { ").replace("}", " } "), b",", source, line)
     words.refuse((words.first == ord("'")) | (words.first == ord('"')), "its quote is not closed")
     texts = words.texts

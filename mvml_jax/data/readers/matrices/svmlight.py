@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 import scipy.sparse as sp
 
 from mvml_jax.data.readers.contents import Contents
-from mvml_jax.data.readers.limits import MAX_SIDE, check_size
+from mvml_jax.data.readers.limits import MAX_SIDE, check_memory, check_size
 from mvml_jax.data.readers.matrices.words import Words, blocks_of_lines, repeats
 from mvml_jax.data.readers.options import Options
 from mvml_jax.data.readers.streams import open_text
@@ -17,6 +17,7 @@ from mvml_jax.data.schema import Layout
 from mvml_jax.errors import InputError, unreadable
 
 _FORM = "A line is like 2,5 1:0.5 7:1"
+_BYTES_PER_NAME = 250
 
 
 def read_svmlight(path: Path, options: Options, model: Layout | None) -> Contents:
@@ -65,6 +66,7 @@ def _parse(file: IO[str], path: Path) -> tuple[tuple[int, ...], sp.csr_array, np
             declared, text = tuple(map(int, counts.groups())), text[counts.end() :]
             check_size(f"The features of {path}", declared[:2], 0)
             check_size(f"The labels of {path}", declared[::2])
+            check_memory(f"Naming the {declared[2]:,} labels of {path}", declared[2] * _BYTES_PER_NAME)
         part, (own_rows, numbers) = _block(text, str(path), line)
         parts.append(part)
         labels.append(np.array([own_rows + rows, numbers], np.int64))
