@@ -34,7 +34,7 @@ def details(case: Case, asked: str | None) -> Iterator[ReportTable | Figure | st
     else:
         yield "The runs' files hold no scores here, so there are none by label or by pattern of views."
     yield from _worth(best, case.header["data"]["view_names"])
-    yield from _importances(best, case.header["data"]["label_names"])
+    yield from _importances(best)
 
 
 def _by_label(method: str, tests: Sequence[TestRows], names: Sequence[str], note: str) -> ReportTable:
@@ -114,7 +114,7 @@ def _worth(row: Row, views: Sequence[str]) -> Iterator[ReportTable]:
     yield ReportTable(f"What each view is worth to {row.name}", [("view", list(views)), *columns], note)
 
 
-def _importances(row: Row, labels: Sequence[str]) -> Iterator[ReportTable]:
+def _importances(row: Row) -> Iterator[ReportTable]:
     table = next((run.importances for run in row.finished if run.importances), None)
     if not table or not table["label"]:
         return
@@ -122,11 +122,12 @@ def _importances(row: Row, labels: Sequence[str]) -> Iterator[ReportTable]:
     fields = (table[name] for name in ("label", "kind", "name", "importance", "effect"))
     for label, kind, name, size, effect in zip(*fields, strict=True):
         cells[label, kind].append(f"{name} ({size:.3f}{'' if kind == 'view' else f', {effect}'})")
+    labels = list(dict.fromkeys(table["label"]))
     kinds = [kind for kind in ("column", "word", "view") if kind in table["kind"]]
     columns = [(f"{kind}s", ["; ".join(cells[label, kind]) for label in labels]) for kind in kinds]
     note = (
         "The three of each kind that matter most, on test rows of the first split. The figure is the typical (RMS) "
         "change of the score when that part is taken away. It shows what the model uses, not what causes the label."
     )
-    title = f"What matters to {row.name} for each label"
-    yield ReportTable(title, [("label", labels), *columns], note, folded=len(labels) > _MOST_OPEN_ROWS)
+    title = f"What matters to {row.name} for the commonest labels"
+    yield ReportTable(title, [("label", labels), *columns], note)

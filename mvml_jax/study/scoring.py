@@ -1,7 +1,6 @@
 """Scoring a run's test rows. This is the only place that reads the truth of a row that is not trusted."""
 
 import dataclasses
-import functools
 import hashlib
 from typing import Any
 
@@ -15,7 +14,8 @@ from mvml_jax.models.base import Fitted, Method
 from mvml_jax.study.measuring import measure
 from mvml_jax.study.records import Record, TestRows
 
-_MOST_EXPLAINED_ROWS = 1000
+# Importances cost a prediction for each row and part, and each label brings parts of its own.
+_EXPLAINED_ROWS, _EXPLAINED_LABELS = 1000, 20
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -120,12 +120,17 @@ def score_fitted(
 
 
 def with_importances(record: Record, method: Method, fitted: Fitted, data: Dataset) -> Record:
-    """`record` with what moves each label's score on its test rows. `data` is not yet encoded."""
-    split, scores = fitted.run.split, functools.partial(method.scores, fitted.state)
-    rows = fitted.run.generator().permutation(split.test)[:_MOST_EXPLAINED_ROWS]
+    """`record` with what moves the commonest labels' scores on its test rows. `data` is not yet encoded."""
+    split = fitted.run.split
+    rows = fitted.run.generator().permutation(split.test)[:_EXPLAINED_ROWS]
+    common = np.argsort(-split.labels.sum(axis=0), kind="stable")[:_EXPLAINED_LABELS]
+    seen = dataclasses.replace(data, present=split.present, label_names=tuple(data.label_names[at] for at in common))
+
+    def scores(*arguments: Any) -> np.ndarray:
+        return method.scores(fitted.state, *arguments)[:, common]
+
     try:
-        seen, encoding = dataclasses.replace(data, present=split.present), encoders.fit(data, split, method)
-        table = importance.measure(seen, encoding, scores, rows, top=3, edits=5000)
+        table = importance.measure(seen, encoders.fit(data, split, method), scores, rows, top=3, edits=3000)
     except ValueError as error:  # A column is taken away by emptying it, which a user's method may refuse.
         return dataclasses.replace(record, notes=[*record.notes, f"Importances were not measured: {str(error)[:200]}"])
     return dataclasses.replace(record, importances={name: column.tolist() for name, column in table.items()})
