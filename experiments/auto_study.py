@@ -22,9 +22,10 @@ from mvml_jax.cli.main import guarded, new_parser
 from mvml_jax.data.dataset import Dataset
 from mvml_jax.data.protocols import Protocol
 from mvml_jax.data.splits import Run, Split
-from mvml_jax.jobs import runtime
+from mvml_jax.jobs import compile_cache
 from mvml_jax.models import registry
-from mvml_jax.models.auto.method import PARTS
+from mvml_jax.models.auto.experts.kernel.expert import PARTS
+from mvml_jax.models.auto.stack import EXPERTS
 
 Row: TypeAlias = dict[str, Any]
 
@@ -56,7 +57,7 @@ def cases(flags: argparse.Namespace, data: Dataset) -> Iterator[tuple[str, Datas
     """Each case of a study: its name, its data and its settings."""
     yield "default", data, {}
     if flags.study == "ablation":
-        yield from ((f"without {part}", data, {"without": part}) for part in PARTS)
+        yield from ((f"without {part}", data, {"without": part}) for part in (*EXPERTS, *PARTS))
     if flags.study == "effort":
         yield "high effort", data, {"effort": "high"}
     if flags.study == "members":
@@ -94,8 +95,8 @@ def memory(rows: int) -> Row:
     return {"rows": rows} | row | {"peak GB": kilobytes * 1024 / 1e9}
 
 
+@compile_cache.in_use()
 def run(flags: argparse.Namespace) -> None:
-    runtime.configure()
     table = [memory(flags.rows)] if flags.study == "memory" else []
     if not table:
         protocol = Protocol(
@@ -103,6 +104,7 @@ def run(flags: argparse.Namespace) -> None:
             missing_views=flags.missing_views,
             missing_labels=flags.missing_labels,
             noise=flags.noise,
+            duplicates="independent",
         )
         for name, data, settings in cases(flags, mvml_jax.load(flags.data)):
             splits = protocol.splits(data)[: flags.first]

@@ -38,10 +38,11 @@ NEW_VIEWS, NEW_TRUTH = draw(256, 2)
 class Fit:
     data: Dataset
     settings: dict = dataclasses.field(default_factory=dict)
+    duplicates: str = "grouped"
 
     def __post_init__(self):
         self.method = registry.create("auto", self.settings)
-        [self.fitted] = self.method.fit(self.data.views, [Run(training_split(self.data, 0))])
+        [self.fitted] = self.method.fit(self.data.views, [Run(training_split(self.data, 0, self.duplicates))])
         self.scores = self.predict(np.ones((256, 2), bool))
         assert ((self.scores >= 0) & (self.scores <= 1)).all()
 
@@ -95,7 +96,8 @@ def test_confidence_finds_false_candidates_and_unknown_positives(damaged):
 def test_confidence_leaves_out_the_entry_and_its_group():
     labels = np.repeat(np.random.default_rng(4).random((50, LABELS)) < 0.3, 5, axis=0)
     replicates = [np.repeat(view[:50], 5, axis=0) for view in VIEWS]
-    grouped, ungrouped = (fit(replicates, labels, groups=groups) for groups in (np.arange(250) // 5, None))
+    grouped = fit(replicates, labels)
+    ungrouped = Fit(grouped.data, duplicates="independent")
     assert roc_auc_score(labels.ravel(), ungrouped.confidence().ravel()) > 0.95
     assert roc_auc_score(labels.ravel(), grouped.confidence().ravel()) < 0.68
 
@@ -121,7 +123,7 @@ def test_positives_alone_rank_and_a_prevalence_calibrates_them():
     listed = TRUTH & (np.random.default_rng(6).random(TRUTH.shape) < 0.5)
     plain, told = (fit(labels=listed, known=listed, settings={"prevalence": p}) for p in (0, TRUTH.mean()))
     assert "not calibrated" in plain.fitted.notes[0]
-    assert not told.fitted.notes
+    assert "not calibrated" not in told.fitted.notes[0]
     assert min(roc_auc_score(NEW_TRUTH, each.scores) for each in (plain, told)) > 0.9
     assert told.scores.mean() == pytest.approx(NEW_TRUTH.mean(), rel=0.2)
     assert plain.scores.mean() == pytest.approx(NEW_TRUTH.mean() / 2, rel=0.25)

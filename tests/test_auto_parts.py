@@ -8,16 +8,20 @@ from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import Ridge
 from sklearn.metrics import average_precision_score, f1_score
 
+from mvml_jax import Dataset
 from mvml_jax.data import damage
-from mvml_jax.models.auto.annotations import Annotations
-from mvml_jax.models.auto.candidates import RowNoise
+from mvml_jax.data.protocols import training_split
+from mvml_jax.data.splits import Run
 from mvml_jax.models.auto.combiner import combine_all, fit_combiner, stretched
-from mvml_jax.models.auto.decisions import best_threshold, corrected, fit_correction
-from mvml_jax.models.auto.fusion import fit_fusion, view_weights
-from mvml_jax.models.auto.kernels import make_basis
-from mvml_jax.models.auto.repair import Judge
-from mvml_jax.models.auto.ridge import ExactRidge, LandmarkRidge
-from mvml_jax.models.auto.selection import choose_kernel
+from mvml_jax.models.auto.decisions import best_threshold, corrected, fit_correction, for_all_rows
+from mvml_jax.models.auto.experts.kernel.kernels import make_basis, rescaled
+from mvml_jax.models.auto.experts.kernel.ridge import ExactRidge, LandmarkRidge
+from mvml_jax.models.auto.experts.kernel.search import best_kernel
+from mvml_jax.models.auto.experts.kernel.view_weights import fit_fusion, view_weights
+from mvml_jax.models.auto.relations import LabelRelations
+from mvml_jax.models.auto.task import Task
+from mvml_jax.noise.annotations import Annotations
+from mvml_jax.noise.row_noise import RowNoise
 
 
 @pytest.fixture
@@ -35,33 +39,40 @@ def slow_kernel(rows, centres):
     return (np.exp(-1.5 * np.sqrt(squared + 1e-4)) + np.exp(-2 * squared)) / 2
 
 
+@pytest.mark.parametrize("without", [None, 1])
 @pytest.mark.parametrize("grouped", [False, True])
-def test_exact_ridge_equals_refitting_without_each_group(random, grouped):
-    features, targets = random.standard_normal((60, 6), np.float32), random.standard_normal((60, 4), np.float32)
-    features[1] = features[0]
-    groups = random.integers(25, size=60) if grouped else np.arange(60)
-    solution = ExactRidge(make_basis(features), groups, 0.3).solve(targets)
-    gram, model = slow_kernel(features, features), KernelRidge(alpha=0.3, kernel="precomputed")
-    np.testing.assert_allclose(solution.coefficients[:60], model.fit(gram, targets).dual_coef_, atol=2e-3)
-    for group in np.unique(groups):
+def test_exact_ridge_equals_refitting_without_each_group(random, grouped, without):
+    features, targets = random.standard_normal((140, 6), np.float32), random.standard_normal((140, 4), np.float32)
+    features[1], weights = features[0], random.uniform(0.5, 2, 140).astype(np.float32)
+    groups = np.minimum(random.integers(60, size=140), 24) if grouped else np.arange(140)
+    solution = ExactRidge(make_basis(features), groups, groups % 3, 0.3 / weights).solver(without)(targets)
+    gram, kept = slow_kernel(features, features), groups % 3 != without
+
+    def predictions(rows):
+        model = KernelRidge(alpha=0.3, kernel="precomputed").fit(gram[rows][:, rows], targets[rows], weights[rows])
+        return model.predict(gram[:, rows])
+
+    np.testing.assert_allclose(gram @ solution.coefficients[:140], predictions(kept), atol=2e-3)
+    for group in np.unique(groups)[-30:]:
         own = groups == group
-        expected = model.fit(gram[~own][:, ~own], targets[~own]).predict(gram[own][:, ~own])
-        np.testing.assert_allclose(solution.held_out[own], expected, atol=1e-3)
+        np.testing.assert_allclose(solution.held_out[own], predictions(kept & ~own)[own], atol=1e-3)
 
 
-def test_landmark_ridge_equals_nystrom_regression_without_each_fold(random):
+@pytest.mark.parametrize("without", [None, 1])
+def test_landmark_ridge_equals_nystrom_regression_without_each_fold(random, without):
     features, targets = random.standard_normal((1500, 6), np.float32), random.standard_normal((1500, 4), np.float32)
-    groups, centres = np.arange(1500) // 3, np.arange(0, 1500, 30)
-    solution = LandmarkRidge(features.__getitem__, groups, centres, 1.0, 0.3).solve(targets)
+    fold, centres, weights = np.arange(1500) % 4, np.arange(0, 1500, 30), random.uniform(0.5, 2, 1500).astype("f")
+    ridge = LandmarkRidge(make_basis(features[centres]), centres, features.__getitem__, fold, 0.3 / weights)
+    solution, kept = ridge.solver(without)(targets), fold != without
     similarity = slow_kernel(features, features[centres])
     whitened = np.linalg.solve(np.linalg.cholesky(similarity[centres] + 0.01 * np.eye(50)), similarity.T).T
-    model = Ridge(alpha=0.3, fit_intercept=False)
-    fitted = similarity @ solution.coefficients[:50]
-    np.testing.assert_allclose(fitted, model.fit(whitened, targets).predict(whitened), atol=1e-3)
-    for fold in range(8):
-        own = groups % 8 == fold
-        expected = model.fit(whitened[~own], targets[~own]).predict(whitened[own])
-        np.testing.assert_allclose(solution.held_out[own], expected, atol=1e-3)
+
+    def predictions(rows):
+        return Ridge(alpha=0.3, fit_intercept=False).fit(whitened[rows], targets[rows], weights[rows]).predict(whitened)
+
+    np.testing.assert_allclose(similarity @ solution.coefficients[:50], predictions(kept), atol=1e-3)
+    for own in np.arange(4)[:, None] == fold:
+        np.testing.assert_allclose(solution.held_out[own], predictions(kept & ~own)[own], atol=1e-3)
 
 
 @pytest.mark.parametrize("signal_is_small", [False, True])
@@ -69,8 +80,9 @@ def test_the_search_finds_the_scaling_that_shows_the_signal(random, signal_is_sm
     features = random.standard_normal((120, 6), np.float32)
     labels = features[:, [0, 0, 1, 1]] > 0
     features[:, :2] *= 1e-3 if signal_is_small else 1e3
-    rows = np.arange(120)
-    spread = choose_kernel(features, rows, complete(labels), rows, random).features(features, rows).std(axis=0)
+    data = Dataset.from_arrays(features, labels)
+    kernel = best_kernel(Task.of(data.views, Run(training_split(data, 0)), 0), (0,))
+    spread = rescaled(kernel.scaling, features, np.arange(120)).std(axis=0)
     assert spread[:2].min() > (0.5 if signal_is_small else 100) * spread[2:].max()
 
 
@@ -87,13 +99,16 @@ def test_view_weights_are_those_of_least_squares_on_the_views_present(random):
         np.testing.assert_allclose(view_weights(fusion, pattern[None])[0], expected, atol=0.05)
 
 
-def test_the_judge_sees_the_other_labels_as_if_the_entry_had_never_been_given(random):
+def test_the_other_labels_are_seen_as_if_the_entry_had_never_been_given(random):
     labels = random.random((40, 5)) < 0.4
     known = random.random(labels.shape) < 0.8
     labels &= known
     scores = random.random(labels.shape, np.float32)
     given = Annotations(labels, known, np.zeros(40, bool), np.zeros(40))
-    evidence, residuals = Judge(given, scores, np.arange(6, 40)).evidence(np.arange(12)), (labels - scores) * known
+    evidence, residuals = (
+        LabelRelations(given, scores, np.arange(6, 40)).evidence(np.arange(12)),
+        (labels - scores) * known,
+    )
     for row, label in np.ndindex(12, 5):
         rest, others = (np.arange(40) != row) & (np.arange(40) >= 6), np.arange(5) != label
         model = Ridge(alpha=20, fit_intercept=False).fit(residuals[rest][:, others], residuals[rest, label])
@@ -102,18 +117,34 @@ def test_the_judge_sees_the_other_labels_as_if_the_entry_had_never_been_given(ra
             known[rest, label] @ beside.astype(int) + 1
         )
         expected = [model.predict(residuals[[row]][:, others])[0], np.linalg.norm(rates)]
-        np.testing.assert_allclose(evidence[row, label, -2:], stretched(np.array(expected)), atol=1e-3)
+        np.testing.assert_allclose(
+            [evidence[name][row, label] for name in ("surprise", "votes")], stretched(np.array(expected)), atol=1e-3
+        )
 
 
 @pytest.mark.parametrize("noise", [{}, {"false_rate": 0.2}, {"recall": 0.5}])
 def test_the_combiner_recovers_the_true_probability_through_the_noise(random, noise):
-    evidence = random.standard_normal((4000, 10, 5), np.float32)
-    probabilities = expit(2 * evidence[..., 1] + evidence[..., 2] * evidence[..., 3] - 1)
-    evidence[..., 0] = expit(evidence[..., 1])
+    evidence = dict(zip("abcd", random.standard_normal((4, 4000, 10), np.float32), strict=True))
+    probabilities = expit(2 * evidence["a"] + evidence["b"] * evidence["c"] - 1)
     rate = probabilities * noise.get("recall", 1) + (1 - probabilities) * noise.get("false_rate", 0)
     given = complete(random.random(rate.shape) < rate, **noise)
-    found = combine_all(fit_combiner(evidence, given, random), evidence)
+    found = combine_all(fit_combiner(evidence, expit(evidence["a"]), given, random), evidence)
     assert np.abs(found - probabilities).mean() < 0.03
+
+
+def test_the_combiner_trusts_another_clue_for_each_label(random):
+    evidence = dict(zip("abcd", random.standard_normal((4, 4000, 10), np.float32), strict=True))
+    probabilities = expit(np.where(np.arange(10) < 5, evidence["a"], evidence["b"]) - 1)
+    given = complete(random.random(probabilities.shape) < probabilities)
+    found = combine_all(fit_combiner(evidence, np.full((4000, 10), 0.3), given, random), evidence)
+    alike = expit((evidence["a"] + evidence["b"]) / 2 - 1)
+    assert np.abs(found - probabilities).mean() < np.abs(alike - probabilities).mean() * 0.6
+
+
+def test_rows_that_were_not_asked_get_the_probability_of_their_rough_score(random):
+    rough = random.normal(size=(3000, 10)).astype(np.float32)
+    probabilities, asked = expit(2 * rough - 3), np.arange(0, 3000, 3)
+    assert np.abs(for_all_rows(probabilities[asked], asked, rough) - probabilities).mean() < 0.002
 
 
 def test_the_posterior_is_the_share_of_true_labels_and_the_floor_is_the_false_rate(random):

@@ -56,6 +56,8 @@ def batches(views: Views, present: np.ndarray, rows: np.ndarray, sparse: bool = 
         for view in views
     )
     sizes = [size for size in _SIZES if size == 1 or size * width <= DEVICE_VALUES]
+    # The largest size pays for compiling another program only where the rows are many.
+    sizes = sizes[1:] if sizes[0] == _SIZES[0] and len(rows) <= 4 * _SIZES[0] else sizes
     size = min((size for size in sizes if size >= len(rows)), default=sizes[0])
     for block in blocks(len(rows), values=size):
         yield len(rows[block]), gather(views, present, rows[block], size, sparse)

@@ -9,7 +9,6 @@ from flax import struct
 from jaxtyping import Float
 
 from mvml_jax.data.batch import Batch, batches
-from mvml_jax.data.protocols import out_of_fold_splits
 from mvml_jax.data.splits import Run
 from mvml_jax.data.views import Views
 from mvml_jax.errors import InputError
@@ -92,16 +91,24 @@ class Method(struct.PyTreeNode):
 
         Unless the fit gave them, they take five further fits, each with a fifth of the groups held out.
         """
+        from mvml_jax.data.protocols import out_of_fold_splits
+
         run, present = fitted.run, fitted.run.split.present
         if fitted.held_out is not None:
             scores = fitted.held_out.copy()
         else:
             scores = np.full(run.split.labels.shape, np.nan, np.float32)
             inner = [dataclasses.replace(run, split=split) for split in out_of_fold_splits(run.split, run.seed)]
+            left = {id(own.split) for own in inner}
             for fold in self.fit(views, inner):
+                left.discard(id(fold.run.split))
                 if fold.failure:
                     raise InputError(f"An out-of-fold fit failed: {fold.failure}")
                 scores[fold.run.split.test] = self.scores(fold.state, views, present, fold.run.split.test)
+            if left:
+                raise InputError(
+                    f"{type(self).__name__}.fit left out {len(left)} of its runs. Yield one Fitted for each."
+                )
         if len(unseen := np.flatnonzero(np.isnan(scores[:, 0]))):
             scores[unseen] = self.scores(fitted.state, views, present, unseen)
         return scores

@@ -5,7 +5,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from jaxtyping import Float
 
-from mvml_jax.models.auto.annotations import Annotations
+from mvml_jax.data.views import blocks
+from mvml_jax.noise.annotations import Annotations
 
 Correction: TypeAlias = dict[str, Any]
 
@@ -21,6 +22,34 @@ def best_threshold(probabilities: Float[np.ndarray, "rows labels"], given: Annot
     truth = given.posterior(probabilities).ravel()
     hits = truth[np.argsort(-probabilities, axis=None)].cumsum(dtype=np.float64)
     return float(np.clip((hits / (np.arange(1, len(hits) + 1) + hits[-1])).max(), 0.01, 0.5))
+
+
+def true_rates(probabilities: Float[np.ndarray, "rows labels"], given: Annotations, weights: np.ndarray) -> np.ndarray:
+    """The share of rows in which each label is true."""
+    truth = weights @ given.posterior(probabilities) + probabilities.mean(axis=0)
+    return (truth / (weights.sum() + 1)).astype(np.float32)
+
+
+def for_all_rows(
+    probabilities: Float[np.ndarray, "asked labels"], asked: np.ndarray, rough: Float[np.ndarray, "rows labels"]
+) -> Float[np.ndarray, "rows labels"]:
+    """The asked rows' probabilities and, in the other rows, the mean probability of entries with a like rough score."""
+    if len(asked) == len(rough):
+        return probabilities
+    order = np.argsort(rough[asked], axis=None)
+    # The bins narrow towards the highest scores, where probabilities change fastest.
+    starts = np.unique(len(order) - np.geomspace(min(20, len(order)), len(order), 64).round().astype(int))
+    sizes = np.diff(starts, append=len(order))
+    scores, means = (
+        np.add.reduceat(own.ravel()[order], starts, dtype=float) / sizes for own in (rough[asked], probabilities)
+    )
+    # The outer points keep extreme scores in order.
+    scores, means = np.r_[scores[0] - 1, scores, scores[-1] + 1], np.r_[0, np.maximum.accumulate(means), 1]
+    result = np.empty(rough.shape, np.float32)
+    for rows in blocks(*rough.shape):
+        result[rows] = np.interp(rough[rows], scores, means)
+    result[asked] = probabilities
+    return result
 
 
 def fit_correction(probabilities: Float[np.ndarray, "rows labels"], given: Annotations) -> Correction:

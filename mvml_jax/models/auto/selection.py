@@ -1,75 +1,76 @@
-"""Choosing each view's scaling, bandwidth and penalty by leave-one-out error on a sample of its rows."""
+"""Which experts are worth fitting, and what each of them added."""
 
-import dataclasses
-from typing import Self
+from collections.abc import Mapping
 
 import numpy as np
+import scipy.optimize
 from jaxtyping import Float
 
-from mvml_jax.data.views import Matrix, dense
-from mvml_jax.models.auto.annotations import Annotations
-from mvml_jax.models.auto.arrays import blocks, padded
-from mvml_jax.models.auto.kernels import Scaling, candidate_scalings, make_basis, rescale
-from mvml_jax.models.auto.ridge import ExactRidge
+from mvml_jax.data.views import blocks
+from mvml_jax.errors import InputError
+from mvml_jax.models.auto.task import Expert, Task
 
-_SAMPLE_ROWS = 1024
-_SCALER_ROWS = 8192
-_SAMPLE_VALUES = 2**26
-_BLOCK_ROWS = 256
-
-
-@dataclasses.dataclass(frozen=True, eq=False)
-class Choice:
-    """One view's kernel."""
-
-    scaling: Scaling
-    sharpness: float = 1.0
-    penalty: float = 0.6
-
-    def features(self, view: Matrix, rows: np.ndarray) -> Float[np.ndarray, "rows width"]:
-        """Some rows of the view, scaled."""
-        result = np.empty((len(rows), view.shape[1]), np.float32)
-        for block in blocks(len(rows), _BLOCK_ROWS):
-            values = dense(view, rows[block])
-            result[block] = np.asarray(rescale(self.scaling, padded(values, _BLOCK_ROWS)))[: len(values)]
-        return result
-
-    def weighted(self, relevance: Float[np.ndarray, " width"]) -> Self:
-        """This kernel with each feature weighted by its relevance."""
-        weights = self.scaling["weights"] * (relevance + 1e-12) / (relevance.max() + 1e-12)
-        return dataclasses.replace(self, scaling=self.scaling | {"weights": weights})
+_PROBE_ROWS, _PROBE_LABELS = 1500, 12
+_FREE_SECONDS = 2.0
+_BUDGET_SECONDS, _ROWS_FOR_A_SECOND = 16.0, 250
+# The share of the best affordable expert's score that an expert needs, within the budget and beyond it.
+_WITHIN, _BEYOND = 0.65, 1.3
 
 
-def choose_kernel(
-    view: Matrix, rows: np.ndarray, given: Annotations, groups: np.ndarray, generator: np.random.Generator
-) -> Choice:
-    """Search the scalings, then the penalties, then the sharpness. `given` and `groups` cover all rows."""
-    rows, most = generator.permutation(rows), max(256, _SAMPLE_VALUES // view.shape[1])
-    annotated_first = np.argsort(~given.known[rows].any(axis=1), kind="stable")
-    sample = np.sort(rows[annotated_first[: min(most, _SAMPLE_ROWS)]])
-    given = given[sample]
-    targets = given.filled() - given.rates()
-
-    def error(choice: Choice, features: np.ndarray) -> float:
-        ridge = ExactRidge(make_basis(features, choice.sharpness), groups[sample], choice.penalty)
-        return float(np.square(ridge.solve(targets).held_out - targets).sum(where=given.known))
-
-    choices = map(Choice, candidate_scalings(view, np.sort(rows[: min(most, _SCALER_ROWS)])))
-    scaled = ((choice, choice.features(view, sample)) for choice in choices)
-    least, best, features = min(((error(*pair), *pair) for pair in scaled), key=lambda tried: tried[0])
-    for name, factor, steps in [("penalty", 2.5, 2), ("sharpness", 2.0, 1)]:
-        start = best
-        for direction in (factor, 1 / factor):
-            for _ in range(steps):
-                choice = dataclasses.replace(best, **{name: getattr(best, name) * direction})
-                if not (loss := error(choice, features)) < least:
-                    break
-                least, best = loss, choice
-            if best is not start:
-                break
-    return best
+def worth_fitting(experts: Mapping[str, Expert], task: Task, thorough: bool = False) -> dict[str, Expert]:
+    """The experts that are cheap, and those that do well enough for their price on a sample of the rows and labels."""
+    prices = {name: price for name, expert in experts.items() if (price := expert.price(task)) < np.inf}
+    if not prices:
+        raise InputError("None of auto's experts can take these views. Leave out fewer with the setting without.")
+    budget = max(_BUDGET_SECONDS, len(task) / _ROWS_FOR_A_SECOND, min(prices.values())) * (4 if thorough else 1)
+    dear = [name for name, price in prices.items() if price > (budget if thorough else _FREE_SECONDS)]
+    if dear and len(prices) > 1:
+        sample = _sample(task)
+        probed = [name for name in prices if experts[name].pure or name in dear]
+        explained = {name: Blend({name: experts[name].probe(sample)}, sample).explained for name in probed}
+        best = max((explained[name] for name in probed if prices[name] <= budget), default=0)
+        for name in dear:
+            if explained[name] < best * (_WITHIN if prices[name] <= budget else _BEYOND):
+                del prices[name]
+    return {name: experts[name] for name in prices}
 
 
-def plain_kernel(view: Matrix, rows: np.ndarray) -> Choice:
-    """The kernel with no search: the first scaling that suits the view."""
-    return Choice(next(candidate_scalings(view, rows[:_SCALER_ROWS])))
+class Blend:
+    """The non-negative weights with which some experts' held-out scores best fit the given labels.
+
+    Attributes:
+        explained: The share of the labels' variance that the blend explains. Rare labels count for more than theirs.
+        shares: Each expert's part of that.
+    """
+
+    def __init__(self, scores: Mapping[str, Float[np.ndarray, "rows labels"]], task: Task) -> None:
+        self._scores, self._rates = scores, task.given.rates()
+        emphasis, moments = (self._rates * (1 - self._rates)) ** -0.25, np.zeros((len(scores) + 1,) * 2)
+        for rows in blocks(len(task), len(emphasis)):
+            columns = np.stack([*(own[rows] - self._rates for own in scores.values()), task.targets[rows]])
+            columns = (columns * (task.given.known[rows] * emphasis)).reshape(len(columns), -1)
+            moments += columns @ columns.T
+        root = np.linalg.cholesky(moments + 1e-5 * (moments.trace() + 1) * np.eye(len(moments))).T
+        self._weights = scipy.optimize.nnls(root[:, :-1], root[:, -1])[0] if scores else np.zeros(0)
+        parts = np.maximum(self._weights * moments[-1, :-1], 0)
+        self.explained = float(parts.sum() / max(moments[-1, -1], 1e-9))
+        self.shares = dict(zip(scores, (parts / max(parts.sum(), 1e-9)).tolist(), strict=True))
+
+    def scores(self) -> Float[np.ndarray, "rows labels"]:
+        """The blended scores."""
+        pairs = zip(self._weights.astype(np.float32), self._scores.values(), strict=True)
+        return sum((weight * (own - self._rates) for weight, own in pairs), self._rates)
+
+
+def _sample(task: Task) -> Task:
+    """Labels drawn by the root of their rates, and rows among which their positives are up to a half."""
+    generator, given = task.run.generator(9), task.given
+    chances = np.sqrt(given.labels.sum(axis=0) + 0.01)
+    labels = np.sort(generator.choice(len(chances), min(len(chances), _PROBE_LABELS), False, chances / chances.sum()))
+    positive = given.labels[:, labels]
+    # Each label's positives weigh as much in all as another's, and all of them as much as the other rows.
+    chances = (positive / np.maximum(positive.sum(axis=0), 1)).mean(axis=1) + given.known[:, labels].any(axis=1) / len(
+        task
+    )
+    order = np.argsort(generator.exponential(size=len(task)) / (chances + 1e-12))
+    return task.part(np.sort(order[:_PROBE_ROWS]), labels)

@@ -5,7 +5,7 @@ import scipy.optimize
 import scipy.special
 from jaxtyping import Float
 
-from mvml_jax.models.auto.annotations import Annotations
+from mvml_jax.noise.annotations import Annotations
 
 _PENALTY = 2.0
 

@@ -1,13 +1,15 @@
 """The labels as they were given, and a model of how they differ from the truth."""
 
 import dataclasses
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from jaxtyping import Bool, Float
 
-from mvml_jax.data.splits import Split
 from mvml_jax.errors import InputError
+
+if TYPE_CHECKING:
+    from mvml_jax.data.splits import Split
 
 _FLOOR_SHARE = 0.3
 
@@ -26,14 +28,12 @@ class Annotations:
     recall: float = 1.0
 
     @classmethod
-    def of(cls, split: Split, prevalence: float) -> Self:
+    def of(cls, split: "Split", prevalence: float) -> Self:
         """All of a split's rows. In tag lists every unlisted label counts as known, and `recall` explains it."""
         none_false = np.zeros(len(split.labels), np.float32)
-        if not lists_only(split):
-            return cls(split.labels, split.known, split.trusted, none_false)
-        rows = np.concatenate([split.train, split.validation])
-        known = split.known.copy()
-        known[rows] = True
+        known, rows = split.counted, np.concatenate([split.train, split.validation])
+        if not split.positives_only or split.trusted[rows].all():
+            return cls(split.labels, known, split.trusted, none_false)
         listed = split.labels[rows[~split.trusted[rows]]].mean()
         if 0 < prevalence < listed and not split.candidates:
             raise InputError(
@@ -43,6 +43,13 @@ class Annotations:
 
     def __getitem__(self, rows: Any) -> Self:
         return type(self)(self.labels[rows], self.known[rows], self.trusted[rows], self.false_rates[rows], self.recall)
+
+    def without(self, rows: Bool[np.ndarray, " rows"]) -> Self:
+        """These labels, with some rows as if nobody had annotated them."""
+        kept = ~rows[:, None]
+        return dataclasses.replace(
+            self, labels=self.labels & kept, known=self.known & kept, trusted=self.trusted & ~rows
+        )
 
     @property
     def noisy(self) -> bool:
@@ -78,6 +85,10 @@ class Annotations:
         probabilities = np.clip(probabilities, 1e-7, 1 - 1e-6)
         return probabilities * if_true / (probabilities * if_true + (1 - probabilities) * if_false)
 
+    def with_false_rates(self, held_out: Float[np.ndarray, "rows labels"]) -> Self:
+        """These labels as candidates, with the false rates that their held-out scores show."""
+        return dataclasses.replace(self, false_rates=self.estimate_false_rates(held_out))
+
     def estimate_false_rates(self, held_out: Float[np.ndarray, "rows labels"]) -> Float[np.ndarray, " rows"]:
         """The rate of candidates among each row's lowest held-out scores, where few can be true.
 
@@ -97,9 +108,3 @@ class Annotations:
         # The slope loses one standard error, so chance alone seldom gives one.
         slope = np.clip((covariance - np.sqrt(floor * spread)) / spread, 0, 1) if share else 0
         return (np.clip(floor + slope * load, floor / 10, 0.9) * min(1, most / floor)).astype(np.float32)
-
-
-def lists_only(split: Split) -> bool:
-    """Whether the training rows give only positives. Trusted rows, which may be complete, do not count."""
-    doubtful = split.train[~split.trusted[split.train]]
-    return split.positives_only or dataclasses.replace(split, train=doubtful).positives_only

@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from mvml_jax.models.auto.arrays import product
-from mvml_jax.models.auto.kernels import Basis
+from mvml_jax.models.arrays import product
+from mvml_jax.models.auto.experts.kernel.kernels import Basis
 
 Markers: TypeAlias = dict[str, Any]
 
@@ -46,6 +46,7 @@ def fit_markers(basis: Basis, targets: Float[Array, "centres labels"]) -> tuple[
     return markers, jnp.sqrt((explained / jnp.sqrt(rates + 1e-5)).sum(axis=1))
 
 
+@jax.jit
 def marker_scores(markers: Markers, features: Float[Array, "rows width"]) -> tuple[Array, Array]:
     """The sum of the significant slopes, and the sum of the lifts."""
     features = features - markers["mean"]

@@ -8,24 +8,35 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from mvml_jax.data.scaling import Kind, fit_scaler, scale
-from mvml_jax.data.views import Matrix, dense
-from mvml_jax.models.auto.arrays import capacity, padded, product, unit_length
+from mvml_jax.data.scaling import Kind, choose_kind, fit_scaler, scale
+from mvml_jax.data.views import DEVICE_VALUES, View, capacity, padded
+from mvml_jax.models.arrays import in_blocks, product, unit_length
 
 Scaling: TypeAlias = dict[str, Any]
 Basis: TypeAlias = dict[str, Any]
 
+_SCALER_ROWS = 8192
 
-def candidate_scalings(view: Matrix, rows: np.ndarray) -> Iterator[Scaling]:
+
+def usual_scaling(view: Any, rows: np.ndarray, labels: np.ndarray) -> Scaling:
+    """The scaling that the networks would use."""
+    rows = _some(rows, view)
+    kind = choose_kind(view, rows)
+    return _scaling(fit_scaler(view, rows, kind, labels=labels), np.ones(view.shape[1]), unit=kind != "standard")
+
+
+def candidate_scalings(view: Any, rows: np.ndarray, labels: np.ndarray) -> Iterator[Scaling]:
     """The scalings worth trying on a view, fitted on `rows`.
 
     They are z-scores and plain centring, unless the view is wide counts; and, if no value is negative, square and
     fourth roots, each with and without more weight on rare features.
     """
-    sample = np.nan_to_num(dense(view, rows))
+    rows = _some(rows, view)
+    view, labels, rows = view[rows], labels[rows], np.arange(len(rows))
+    sample = np.nan_to_num(view)
     signed = (sample < 0).any()
     if signed or view.shape[1] < 256 or np.count_nonzero(sample) >= 0.5 * sample.size:
-        standard = fit_scaler(view, rows, "standard")
+        standard = fit_scaler(view, rows, "standard", labels=labels)
         deviation = np.divide(1, standard["factor"], out=np.zeros(view.shape[1]), where=standard["factor"] > 0)
         yield _scaling(standard, np.ones_like(deviation), unit=False)
         yield _scaling(standard, deviation, unit=view.shape[1] >= 32)
@@ -35,12 +46,17 @@ def candidate_scalings(view: Matrix, rows: np.ndarray) -> Iterator[Scaling]:
     binary = ((sample == 0) | (sample == 1)).all()
     kinds: list[Kind] = ["square_root"] if binary else ["square_root", "fourth_root"]
     for kind in kinds:
-        scaler = fit_scaler(view, rows, kind)
+        scaler = fit_scaler(view, rows, kind, labels=labels)
         # A column that is empty in these few rows may be a rare word of the others.
         scaler["factor"] = np.full_like(scaler["factor"], scaler["factor"].max())
         yield _scaling(scaler, np.ones_like(rarity), unit=True)
         if rarity.max() > 1.5 * rarity.min():
             yield _scaling(scaler, rarity, unit=True)
+
+
+def _some(rows: np.ndarray, view: View) -> np.ndarray:
+    """Enough rows to fit a scaler on."""
+    return rows[:: 1 + len(rows) // min(_SCALER_ROWS, max(256, DEVICE_VALUES // view.shape[1]))]
 
 
 def _scaling(scaler: dict[str, Any], weights: np.ndarray, unit: bool) -> Scaling:
@@ -55,6 +71,12 @@ def rescale(scaling: Scaling, values: Float[Array, "rows width"]) -> Float[Array
     values = jnp.where(scaling["scaler"]["roots"] > 0, values, values / jnp.sqrt(jnp.sqrt(1 + (values / 3) ** 2)))
     values = values * scaling["weights"]
     return jnp.where(scaling["unit"], unit_length(values), values)
+
+
+def rescaled(scaling: Scaling, view: View, rows: np.ndarray) -> Float[np.ndarray, "rows width"]:
+    """`rescale` for any rows of a view, on the host."""
+    scaling = jax.device_put(scaling)
+    return in_blocks(lambda values: rescale(scaling, values), len(rows), lambda at: view[rows[at]])
 
 
 def make_basis(centres: Float[np.ndarray, "centres width"], sharpness: float = 1.0, room: int = 0) -> Basis:

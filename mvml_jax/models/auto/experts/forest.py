@@ -1,0 +1,134 @@
+"""A forest of extremely randomised trees. Each tree serves all labels, so rare ones borrow the others' splits."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy.sparse as sp
+from jaxtyping import Array
+
+from mvml_jax.data.batch import Batch
+from mvml_jax.data.views import padded
+from mvml_jax.models.arrays import picked
+from mvml_jax.models.auto.task import Evidence, Expert, Opinion, Task, from_logits
+from mvml_jax.models.boosting import float32_below, renumbered
+from mvml_jax.models.columns import best_columns
+from mvml_jax.models.threads import on_all_cores
+
+_MOST_ROWS = 30_000
+_MOST_TARGETS = 16
+_LEAF_VALUES = 2**17
+_IMAGINED_ROWS = 0.1
+
+
+@dataclasses.dataclass(frozen=True)
+class Forest(Expert):
+    """Each tree leaves out one inner fold. A leaf holds each label's rate among its known entries.
+
+    Attributes:
+        trees: The trees of each fold.
+        width: The most columns that they read: those that bear most on some label, outside their fold.
+    """
+
+    trees: int = 40
+    width: int = 768
+
+    def price(self, task: Task) -> float:
+        tried = _tried(min(task.columns().shape[1], self.width))
+        return 1.5e-7 * self.trees * min(len(task), _MOST_ROWS) * (10 + tried + task.targets.shape[1] / 4)
+
+    def probe(self, task: Task) -> np.ndarray:
+        return Forest(trees=16, width=256).fit(task).scores
+
+    def fit(self, task: Task) -> Opinion:
+        from sklearn.tree import ExtraTreeRegressor
+
+        table, rates = task.columns(), task.given.rates()
+        scores = np.zeros(task.targets.shape, np.float32)
+
+        def grow(at: int) -> list[dict[str, np.ndarray]]:
+            (outside, inside), generator = task.folds[at], task.run.generator(2, at)
+            rows = generator.permutation(outside[task.given.known[outside].any(axis=1)])[:_MOST_ROWS]
+            rows = np.sort(rows) if len(rows) else inside[:1]
+            columns = np.arange(table.shape[1])
+            if len(columns) > self.width:
+                relevance = table.relevance(rows, task.targets[rows])
+                columns = best_columns(np.square(relevance).sum(axis=1), self.width)
+            features, held_out = table.take(rows, columns), table.take(inside, columns)
+            # The boosted trees learn from empty cells. Here they are the column's mean, which is twice as quick.
+            filled = np.maximum(np.isfinite(features).sum(axis=0), 1)
+            means = (np.nansum(features, axis=0, dtype=float) / filled).astype(np.float32)
+            features, held_out = (np.where(np.isnan(own), means, own) for own in (features, held_out))
+            targets, weights = _few_targets(task.targets[rows] / rates**0.25), task.weights[rows]
+            given = [task.given.labels[rows].astype(np.float32), task.given.known[rows].astype(np.float32)]
+            grown, by_column = [], np.asfortranarray(features)
+            for seed in generator.integers(2**31, size=self.trees):
+                leaf_rows = max(2, len(rows) * len(rates) // _LEAF_VALUES)
+                tree = ExtraTreeRegressor(
+                    max_features=_tried(len(columns)), min_samples_leaf=leaf_rows, random_state=seed
+                )
+                nodes = tree.fit(by_column, targets, weights, check_input=False).tree_
+                is_leaf = nodes.children_left < 0
+                leaf = np.cumsum(is_leaf) - 1
+                members = sp.csr_array((weights, (leaf[nodes.apply(features)], np.arange(len(rows)))))
+                values = (members @ given[0] + _IMAGINED_ROWS * rates) / (members @ given[1] + _IMAGINED_ROWS)
+                scores[inside] += values[leaf[nodes.apply(held_out)]] / self.trees
+                children = np.stack([nodes.children_left, nodes.children_right], axis=1)
+                grown.append(
+                    {
+                        "column": columns[nodes.feature[~is_leaf]],
+                        "threshold": float32_below(nodes.threshold[~is_leaf]),
+                        "empty_left": means[nodes.feature[~is_leaf]] <= nodes.threshold[~is_leaf],
+                        "children": np.where(is_leaf, ~leaf, np.cumsum(~is_leaf) - 1)[children[~is_leaf]],
+                        "values": values.astype(np.float16),
+                    }
+                )
+            return grown
+
+        trees = [tree for grown in on_all_cores(grow, range(len(task.folds))) for tree in grown]
+        return Opinion(_packed(trees), scores, _clues(scores[task.asked], np))
+
+    def evidence(self, state: Any, batch: Batch) -> Evidence:
+        state = jax.tree.map(jnp.asarray, state)
+        features = picked(batch, state["columns"])
+
+        def descend(at: Array) -> Array:
+            node = jnp.maximum(at, 0)
+            values = jnp.take_along_axis(features, state["column"][node].T, 1).T
+            goes_left = jnp.where(jnp.isnan(values), state["empty_left"][node], values <= state["threshold"][node])
+            return jnp.where(at < 0, at, state["children"][node, 1 - goes_left])
+
+        roots = jnp.tile(state["roots"][:, None], (1, len(features)))
+        leaves = ~jax.lax.while_loop(lambda at: (at >= 0).any(), descend, roots)
+        return _clues(state["values"][leaves].mean(axis=0, dtype=jnp.float32), jnp)
+
+
+def _clues(scores: Any, xp: Any) -> Evidence:
+    return from_logits(xp.log((scores + 0.005) / (1.005 - scores)), xp)
+
+
+def _tried(width: int) -> int:
+    """How many columns a node tries: a third of a narrow table, and little more than the root of a wide one."""
+    return max(1, min(round(width / 3), round(1.5 * width**0.5)))
+
+
+def _few_targets(targets: np.ndarray) -> np.ndarray:
+    """The targets or, as a split costs in proportion to them, their main components."""
+    if targets.shape[1] <= _MOST_TARGETS:
+        return targets
+    return targets @ np.linalg.eigh(targets.T @ targets)[1][:, -_MOST_TARGETS:]
+
+
+def _packed(trees: list[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
+    """All trees in one table of nodes and one of leaves. A child that is a leaf has its number inverted."""
+    nodes, leaves, roots = 0, 0, []
+    for tree in trees:
+        tree["children"] += np.where(tree["children"] < 0, -leaves, nodes)
+        roots.append(nodes if len(tree["column"]) else ~leaves)
+        nodes, leaves = nodes + len(tree["column"]), leaves + len(tree["values"])
+    size = 1 << leaves.bit_length()
+    state = {name: padded(np.concatenate([tree[name] for tree in trees]), size) for name in trees[0]}
+    state["columns"], state["column"] = renumbered(state["column"])
+    return state | {"children": state["children"].astype(np.int32), "roots": np.array(roots, np.int32)}

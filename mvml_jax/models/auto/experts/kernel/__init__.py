@@ -1,0 +1,1 @@
+"""The kernel expert. `expert.py` has the order of its steps."""

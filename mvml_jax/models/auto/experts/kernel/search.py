@@ -1,0 +1,62 @@
+"""Choosing a bundle's scaling, bandwidth and penalty by leave-one-out error on a sample of its rows."""
+
+import dataclasses
+from typing import Self
+
+import numpy as np
+from jaxtyping import Float
+
+from mvml_jax.data.views import DEVICE_VALUES
+from mvml_jax.models.auto.experts.kernel.kernels import Scaling, candidate_scalings, make_basis, rescaled, usual_scaling
+from mvml_jax.models.auto.experts.kernel.ridge import ExactRidge
+from mvml_jax.models.auto.task import Task
+
+_SAMPLE_ROWS = 1024
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Kernel:
+    """One bundle's kernel."""
+
+    scaling: Scaling
+    sharpness: float = 1.0
+    penalty: float = 0.6
+
+    def weighted(self, relevance: Float[np.ndarray, " width"]) -> Self:
+        """This kernel with each feature weighted by its relevance."""
+        weights = self.scaling["weights"] * (relevance + 1e-12) / (relevance.max() + 1e-12)
+        return dataclasses.replace(self, scaling=self.scaling | {"weights": weights})
+
+
+def usual_kernel(task: Task, views: tuple[int, ...]) -> Kernel:
+    """The kernel with no search."""
+    return Kernel(usual_scaling(task.columns(views), task.having(views), task.given.labels))
+
+
+def best_kernel(task: Task, views: tuple[int, ...]) -> Kernel:
+    """Search the scalings, then the penalties, then the sharpness."""
+    table, rows = task.columns(views), task.having(views)
+    shuffled = task.run.generator(5).permutation(rows)
+    annotated_first = shuffled[np.argsort(~task.given.known[shuffled].any(axis=1), kind="stable")]
+    sample = np.sort(annotated_first[: np.clip(2 * DEVICE_VALUES // table.shape[1], 256, _SAMPLE_ROWS)])
+    values, targets, known = table[sample], task.targets[sample], task.given.known[sample]
+
+    def error(kernel: Kernel, basis: dict) -> float:
+        basis = basis | {"factor": np.asarray(basis["factor"]) * np.float32(kernel.sharpness)}
+        ridge = ExactRidge(basis, task.groups[sample], task.fold[sample], kernel.penalty / task.weights[sample])
+        return float(np.square(ridge.solver()(targets).held_out - targets).sum(where=known))
+
+    kernels = map(Kernel, candidate_scalings(table, rows, task.given.labels))
+    bases = ((kernel, make_basis(rescaled(kernel.scaling, values, np.arange(len(values))))) for kernel in kernels)
+    least, best, basis = min(((error(*pair), *pair) for pair in bases), key=lambda tried: tried[0])
+    for name, factor, steps in [("penalty", 2.5, 2), ("sharpness", 2.0, 1)]:
+        start = best
+        for direction in (factor, 1 / factor):
+            for _ in range(steps):
+                kernel = dataclasses.replace(best, **{name: getattr(best, name) * direction})
+                if not (loss := error(kernel, basis)) < least:
+                    break
+                least, best = loss, kernel
+            if best is not start:
+                break
+    return best

@@ -1,0 +1,131 @@
+"""Logistic regression on all views together. It is the expert for words, and keeps sparse rows sparse."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy.sparse as sp
+from jaxtyping import Array
+from scipy.special import expit, logit
+
+from mvml_jax.data.batch import Batch, SparseRows
+from mvml_jax.data.views import DEVICE_VALUES, blocks, dense, stays_sparse
+from mvml_jax.models.arrays import joined, product, unit_length
+from mvml_jax.models.auto.experts.kernel.kernels import rescale, rescaled, usual_scaling
+from mvml_jax.models.auto.experts.logistic import Regressions
+from mvml_jax.models.auto.task import Evidence, Expert, Opinion, Task, bundle_name, by_bundle, from_logits
+
+_PENALTIES = (1.0, 0.3, 0.1, 0.03)
+_SEARCHED_LABELS = 10
+_MOST_DENSE_VALUES = 4 * DEVICE_VALUES
+_WORDS_WIDTH, _WORDS_DENSITY = 256, 0.15
+
+
+@dataclasses.dataclass(frozen=True)
+class Linear(Expert):
+    """A model for each label and inner fold, with one penalty that held-out rows choose. New rows get their mean.
+
+    In a view of words, or of anything as sparse, a word that comes with the label more or less often than chance has it
+    is penalised less. Each label then leans on its own few words, and rare ones are not lost among the rest.
+
+    Attributes:
+        steps: The most steps of conjugate gradients.
+    """
+
+    steps: int = 20
+
+    def price(self, task: Task) -> float:
+        cells = len(task) * sum(task.columns(bundle).shape[1] for bundle in task.bundles)
+        if any(map(stays_sparse, task.views)):
+            return 0.0
+        return np.inf if cells > _MOST_DENSE_VALUES else 5e-9 * task.targets.shape[1] * (500 * len(task) + cells)
+
+    def probe(self, task: Task) -> np.ndarray:
+        return Linear(steps=10).fit(task).scores
+
+    def fit(self, task: Task) -> Opinion:
+        state, features = _features(task)
+        count, offsets = task.targets.shape[1], logit(task.given.rates())
+        order = task.run.generator(3).permutation(count)
+        # The first labels choose the penalty for all.
+        problem = Regressions(task, features, order[:_SEARCHED_LABELS])
+        tried: list[Any] = []
+        for penalty in _PENALTIES:
+            fit = problem.solve(penalty, self.steps // 2, tried[-1][2] if tried else None)
+            tried.append((problem.quality(fit), penalty, fit))
+            if max(tried, key=lambda trial: trial[0]) is not tried[-1]:
+                break
+        _, penalty, fit = max(tried, key=lambda trial: trial[0])
+
+        logits = np.empty(task.targets.shape, np.float32)
+        weights = {name: np.empty((values.shape[1], count), np.float32) for name, values in features.items()}
+        rest, widest = order[_SEARCHED_LABELS:], max(max(values.shape) for values in features.values())
+        for block in [None, *blocks(len(rest), widest * len(task.folds))]:
+            if block:
+                problem = Regressions(task, features, rest[block])
+                fit = problem.solve(penalty, self.steps)
+            logits[:, problem.labels] = problem.held_out(fit)
+            offsets[problem.labels] += fit.coefficients.sum(axis=0).mean(axis=0)
+            for name, own in weights.items():
+                own[:, problem.labels] = problem.weights(name, fit.coefficients).mean(axis=1)
+        for (kind, views), own in weights.items():
+            state[kind][views]["weights"] = own
+        return Opinion(state | {"bias": offsets}, expit(logits), from_logits(logits[task.asked], np))
+
+    def evidence(self, state: Any, batch: Batch) -> Evidence:
+        total = jnp.tile(state["bias"], (len(batch.present), 1))
+        for views, own in by_bundle(state["dense"]):
+            features = rescale(own["scaling"], joined(batch, views)) * batch.present[:, views].any(axis=1)[:, None]
+            total += product(features * own["factor"], own["weights"])
+        for (view,), own in by_bundle(state["sparse"]):
+            total += product(_unit_rows(batch.views[view]), own["weights"])
+        return from_logits(total, jnp)
+
+
+def _features(task: Task) -> tuple[dict[str, Any], dict[tuple[str, str], Any]]:
+    """The state without its weights, and a matrix for each bundle and sparse view. Rows have about unit length."""
+    state: dict[str, Any] = {"dense": {}, "sparse": {}}
+    features: dict[tuple[str, str], Any] = {}
+    words = [at for at, view in enumerate(task.views) if stays_sparse(view) or _holds_words(task, at)]
+    for views in task.bundles:
+        if set(views) <= set(words):
+            continue
+        table, has_view = task.columns(views), np.asarray(task.present[:, views].any(axis=1))
+        scaling = usual_scaling(table, np.flatnonzero(has_view), task.given.labels)
+        values = rescaled(scaling, table, np.arange(len(task)))
+        values *= has_view[:, None]
+        factor = np.float32(np.sqrt(has_view.sum() / max(np.einsum("ij,ij->", values, values), 1e-6)))
+        values *= factor
+        state["dense"][bundle_name(views)] = {"scaling": scaling, "factor": factor}
+        features["dense", bundle_name(views)] = values
+    for at in words:
+        rows = sp.csr_array(task.views[at][task.rows])
+        rows.data = _compressed(np.where(np.repeat(task.present[:, at], np.diff(rows.indptr)), rows.data, 0), np)
+        rows.eliminate_zeros()
+        rows.data /= np.repeat(np.sqrt(rows.power(2).sum(axis=1) + 1e-20), np.diff(rows.indptr))
+        state["sparse"][str(at)], features["sparse", str(at)] = {}, rows
+    return state, features
+
+
+def _holds_words(task: Task, view: int) -> bool:
+    """Whether a view of its own is wide and mostly zeros, with no value below."""
+    if (view,) not in task.bundles or task.views[view].shape[1] < _WORDS_WIDTH:
+        return False
+    rows = task.rows[task.having((view,))]
+    sample = dense(task.views[view], rows[:: 1 + len(rows) // 256])
+    return bool((sample >= 0).all() and np.count_nonzero(sample) < _WORDS_DENSITY * sample.size)
+
+
+def _compressed(values: Any, xp: Any) -> Any:
+    """Small weights as they are, and counts by their logarithm."""
+    return xp.arcsinh(xp.nan_to_num(values))
+
+
+def _unit_rows(view: Any) -> Any:
+    if not isinstance(view, SparseRows):
+        return unit_length(_compressed(view, jnp))
+    values = _compressed(view.values, jnp)
+    squares: Array = jax.ops.segment_sum(values * values, view.rows, view.shape[0], indices_are_sorted=True)
+    return dataclasses.replace(view, values=values * jax.lax.rsqrt(squares + 1e-20)[view.rows])

@@ -1,0 +1,50 @@
+"""The stack: named experts, and the evidence that they give together."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from mvml_jax.data.batch import Batch
+from mvml_jax.models.auto.experts.boosted import Boosted
+from mvml_jax.models.auto.experts.forest import Forest
+from mvml_jax.models.auto.experts.kernel.expert import Kernels
+from mvml_jax.models.auto.experts.linear import Linear
+from mvml_jax.models.auto.task import Evidence, Expert, Opinion, Task
+
+EXPERTS: dict[str, Expert] = {
+    "kernel": Kernels(),
+    "boosted": Boosted(),
+    "forest": Forest(),
+    "linear": Linear(),
+}
+
+
+def fit_experts(experts: Mapping[str, Expert], task: Task) -> dict[str, Opinion]:
+    """Fit each expert. The user sees which one is at work."""
+    prices = np.array([expert.price(task) + 1 for expert in experts.values()])
+    opinions = {}
+    for (name, expert), done in zip(experts.items(), (prices.cumsum() - prices) / prices.sum(), strict=True):
+        task.run.report(f"{name} expert", 0.1 + 0.8 * done)
+        opinions[name] = expert.fit(task)
+    return opinions
+
+
+def held_out_evidence(opinions: Mapping[str, Opinion], task: Task) -> Evidence:
+    """All clues about the task's asked rows."""
+    named = {name: opinion.evidence for name, opinion in opinions.items()}
+    return _named(named) | context(task.given.rates(), task.present[task.asked], np)
+
+
+def evidence(experts: Mapping[str, Expert], states: Mapping[str, Any], batch: Batch) -> Evidence:
+    """The clues about new rows from those of `experts` that have a state."""
+    return _named({name: expert.evidence(states[name], batch) for name, expert in experts.items() if name in states})
+
+
+def context(rates: Any, present: Any, xp: Any) -> Evidence:
+    """The clues that need no expert: the label's rate, and how many views the row has."""
+    return {"prior": xp.log(rates), "views": present.sum(axis=1, keepdims=True, dtype=xp.float32)}
+
+
+def _named(by_expert: Mapping[str, Evidence]) -> Evidence:
+    return {f"{name}.{clue}": values for name, own in by_expert.items() for clue, values in own.items()}

@@ -1,0 +1,91 @@
+"""All views side by side on the host, as trees read them, and the columns that are worth reading."""
+
+import dataclasses
+import functools
+import itertools
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from jaxtyping import Bool, Float, Int
+
+from mvml_jax.data.views import Views, blocks, dense
+
+_QUANTILES = (0.1, 0.5, 0.9)
+_IMAGINED_ROWS = 3
+_SPARSE_SHARE = 0.15
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Columns:
+    """Some rows of some views as one View, in which a missing view is empty cells. Its rows count from 0."""
+
+    views: Views
+    rows: Int[np.ndarray, " rows"]
+    present: Bool[np.ndarray, "rows views"]
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.rows), sum(view.shape[1] for view in self.views)
+
+    def __getitem__(self, at: Any) -> Float[np.ndarray, "rows width"]:
+        return self.take(at, np.arange(self.shape[1]))
+
+    def take(self, at: Any, columns: Int[np.ndarray, " columns"]) -> Float[np.ndarray, "rows columns"]:
+        """Some rising columns of some rows."""
+        rows, parts = self.rows[at], []
+        edges = itertools.pairwise(itertools.accumulate([0, *(view.shape[1] for view in self.views)]))
+        for index, (view, (start, stop)) in enumerate(zip(self.views, edges, strict=True)):
+            own = columns[(columns >= start) & (columns < stop)] - start
+            if len(own) == view.shape[1]:
+                part = dense(view, rows)
+            elif self._by_column[index] is not None:
+                part = self._by_column[index][:, own].tocsr()[rows].toarray()
+            else:
+                part = dense(view[:, own], rows) if sp.issparse(view) else view[np.ix_(rows, own)]
+            part[~self.present[at, index]] = np.nan
+            parts.append(part)
+        return parts[0] if len(parts) == 1 else np.hstack(parts)
+
+    @functools.cached_property
+    def _by_column(self) -> list[Any]:
+        """The views that are mostly zeros, however they are stored, in the form that gives columns quickly."""
+        samples = (view[self.rows[own][:256]] for view, own in zip(self.views, self.present.T, strict=True))
+        few = [(sample != 0).sum() < _SPARSE_SHARE * np.prod(sample.shape) for sample in samples]
+        return [sp.csc_array(view) if sparse else None for view, sparse in zip(self.views, few, strict=True)]
+
+    def best(self, at: Int[np.ndarray, " rows"], targets: Float[np.ndarray, "rows labels"], count: int) -> list[Any]:
+        """For each target, the `count` columns that bear most on it in these rows."""
+        if self.shape[1] <= count:
+            return [np.arange(self.shape[1])] * targets.shape[1]
+        parts = (self.relevance(at, targets[:, own]) for own in blocks(targets.shape[1], self.shape[1]))
+        return [best_columns(relevance, count) for part in parts for relevance in part.T]
+
+    def relevance(
+        self, at: Int[np.ndarray, " rows"], targets: Float[np.ndarray, "rows labels"]
+    ) -> Float[np.ndarray, "width labels"]:
+        """The share of each centred target that one cut of each column explains, whatever its scale."""
+        found = []
+        for view, by_column, has_view in zip(self.views, self._by_column, self.present[at].T, strict=True):
+            rows, own = self.rows[at[has_view]], targets[has_view]
+            own = own - own.sum(axis=0) / max(len(own), 1)
+            if by_column is not None:
+                found.append(_explained((by_column[rows] != 0).astype(np.float32), own))
+                continue
+            for block in blocks(view.shape[1], len(rows)):
+                values = dense(view[:, block], rows)
+                ordered = np.sort(np.nan_to_num(values[:: len(rows) // 256 + 1]), axis=0)
+                cuts = [ordered[int(share * len(ordered))] for share in _QUANTILES] if len(rows) else [0]
+                found.append(np.max([_explained((values > cut).astype(np.float32), own) for cut in cuts], axis=0))
+        return np.concatenate(found) / ((targets * targets).sum(axis=0) + 1e-6)
+
+
+def best_columns(relevance: Float[np.ndarray, " width"], count: int) -> Int[np.ndarray, " columns"]:
+    """The most relevant columns, rising."""
+    return np.sort(np.argpartition(-relevance, min(count, len(relevance)) - 1)[:count])
+
+
+def _explained(above: Any, targets: np.ndarray) -> np.ndarray:
+    count = above.sum(axis=0)
+    spread = count * (1 - count / max(len(targets), 1)) + _IMAGINED_ROWS
+    return (above.T @ targets) ** 2 / spread[:, None]
