@@ -12,6 +12,7 @@ from mvml_jax.errors import InputError
 VALIDATION_SHARE = 0.15
 # So many groups are placed one by one: the large ones, then those with the rarest labels. The others are dealt.
 _PLACED = 6000
+_BANDS = (0.1, 0.3, 0.5, 0.7, 0.85, 0.95)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -84,11 +85,16 @@ def cut_order(order: np.ndarray, groups: np.ndarray, count: int) -> tuple[np.nda
 
 
 def _rare_sides(labels: np.ndarray, member: np.ndarray) -> sp.csr_array:
-    """For each group its size and then, for each label, its count of the label's rarer value."""
-    rarer = labels ^ (2 * labels.sum(axis=0) > len(labels))
-    rows, columns = np.divmod(np.flatnonzero(rarer), labels.shape[1])
+    """For each group its size and then, for each label, its count of the label's rarer value.
+
+    Last come its counts of rows with few and with many labels. Without them a small part gets too few of either.
+    """
+    loads = labels.sum(axis=1)
+    bands = np.searchsorted(np.quantile(loads, _BANDS), loads)[:, None] == np.arange(len(_BANDS) + 1)
+    rarer = np.hstack([labels ^ (2 * labels.sum(axis=0) > len(labels)), bands])
+    rows, columns = np.divmod(np.flatnonzero(rarer), rarer.shape[1])
     places = np.append(member, member[rows]), np.append(np.zeros_like(member), columns + 1)
-    return sp.csr_array((np.ones(len(places[0])), places), (member.max() + 1, labels.shape[1] + 1))
+    return sp.csr_array((np.ones(len(places[0])), places), (member.max() + 1, rarer.shape[1] + 1))
 
 
 def _place(
