@@ -56,7 +56,6 @@ def test_every_parameter_gets_a_gradient_and_packing_changes_nothing(name):
     """The packed, padded batch against the same rows alone, in their own order."""
     method, run = registry.create(name, SMALL | {"dropout": 0}), Run(SPLITS[0])
     method = method.replace(fragment=0.0) if "dcl" in name else method
-    method = method.replace(gate=False) if "rehc" in name else method
     constants = method.prepare(DATA.views, run)
     weights = method.init(method.layout(constants), run.generator())
     feed = Feed(DATA.views, run, 32, 1)

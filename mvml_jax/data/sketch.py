@@ -12,7 +12,7 @@ import scipy.sparse as sp
 from jaxtyping import Float
 
 from mvml_jax.data.raw import RawView
-from mvml_jax.data.views import Matrix, blocks
+from mvml_jax.data.views import BLOCK_VALUES, Matrix, blocks, stays_sparse
 from mvml_jax.data.wild import column_quantiles
 
 WIDTH = 64
@@ -47,7 +47,8 @@ class Sketcher:
         """The sketcher for a view that these rows have."""
         view = view.sketch() if isinstance(view, RawView) else view
         width = view.shape[1]
-        sample = sp.csr_array(view[generator.choice(rows, min(len(rows), _SAMPLE_ROWS), replace=False)])
+        size = _SAMPLE_ROWS if stays_sparse(view) else np.clip(BLOCK_VALUES // width, 32, _SAMPLE_ROWS)
+        sample = sp.csr_array(view[generator.choice(rows, min(len(rows), size), replace=False)])
         sample.eliminate_zeros()
         stored = np.bincount(sample.indices, minlength=width)
         spread = np.bincount(sample.indices, np.abs(np.nan_to_num(sample.data)), width) / np.maximum(stored, 1)

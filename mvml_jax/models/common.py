@@ -17,6 +17,8 @@ from mvml_jax.models.fallback import fit_fallback
 from mvml_jax.training.inputs import Inputs
 from mvml_jax.training.steps import scalers
 
+_LISTED = "Only positives are given, so unlisted labels were trained as false: scores rank, but are too low."
+
 
 def prior_logits(split: Split) -> Float[np.ndarray, " labels"]:
     """The logit of each label's rate among the training entries that count."""
@@ -53,6 +55,7 @@ def side_by_side(constants: Any, batch: Batch) -> Float[Array, "rows features"]:
 def finished(method: Method, views: Views, run: Run, state: dict[str, Any], **fields: Any) -> Fitted:
     """The outcome of a fit, with its threshold and its fallback. The method's `predict` must end in `fall_back`."""
     state = state | fit_fallback(method, state, views, run, expit(prior_logits(run.split)))
+    fields["notes"] = [*fields.get("notes", ()), *([_LISTED] if run.split.listed.any() else [])]
     return Fitted(run, state, best_threshold(method, state, views, run.split), **fields)
 
 

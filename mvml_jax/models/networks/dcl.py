@@ -65,7 +65,7 @@ class DCL(Network):
         fragment: The share of each view that the fragment mask zeroes in training.
         view_share: Our addition. The share of the prediction, and of the classification loss, that goes to the
             views' own label heads when half of the views are missing. With fewer missing it shrinks in
-            proportion. 0 gives the paper's method.
+            proportion.
     """
 
     alpha: float = 0.002

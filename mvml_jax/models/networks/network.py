@@ -23,8 +23,6 @@ from mvml_jax.models.networks import initial
 from mvml_jax.training.inputs import Inputs, Targets
 from mvml_jax.training.steps import scalers
 
-_POSITIVES_ONLY = "Only positives are given, so unlisted labels were trained as false: scores rank, but are too low."
-
 
 class Network(Method):
     """A method trained by AdamW, with a warm-up and a cosine decay. Implement `module`, `logits` and `loss`.
@@ -134,8 +132,7 @@ class Network(Method):
                 continue
             constants = {name: trained.constants[name] for name in self.kept_constants(trained.constants)}
             state = jax.device_put({"weights": trained.weights, "constants": constants, "widths": widths})
-            notes = [_POSITIVES_ONLY] if run.split.listed.any() else []
-            yield finished(self.replace(**run.setting), views, run, state, curve=curve, notes=notes)
+            yield finished(self.replace(**run.setting), views, run, state, curve=curve)
 
     def kept_constants(self, constants: Any) -> list[str]:
         """The names of the constants that `logits` needs."""
