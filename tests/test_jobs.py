@@ -62,6 +62,8 @@ def test_any_path_resumes_with_no_folder_renamed(name, tmp_path, monkeypatch):
     assert epochs_logged(tmp_path / name) == [1, 2, 3, 4] and not any((tmp_path / name / "checkpoints").iterdir())
 
 
+# TensorStore's other reads end after Orbax has given up and closed its event loop.
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 @pytest.mark.parametrize("lost", ["commit_success.txt", "manifest.ocdbt"])
 def test_half_a_checkpoint_gives_way_to_the_one_before(lost, tmp_path):
     stopped(tmp_path / "job", 1)

@@ -28,7 +28,7 @@ def evaluate(out, settings, method="mlp", folds=2, **options):
 
 
 def with_fields(base, name, **fields):
-    return type(name, (base,), {"__annotations__": dict.fromkeys(fields, float), **fields})
+    return type(name, (base,), {"__module__": __name__, "__annotations__": dict.fromkeys(fields, float), **fields})
 
 
 @pytest.mark.parametrize("method", [MLP, with_fields(MLP, "MLP", new=1.0, newer=0.0)])

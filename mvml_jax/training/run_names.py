@@ -13,6 +13,10 @@ from mvml_jax.metrics import DEFAULT_METRIC
 from mvml_jax.training.feed import Feed
 
 _FIRST_FORMAT = re.compile("[0-9a-f]{20}")
+# The settings that our networks had at format 1, and how many more a user's network may have gained since.
+_FIRST_SETTINGS = """hidden embedding batch_size epochs patience learning_rate weight_decay dropout averaging alpha beta
+    gamma temperature fragment view_share max_order sets attention gate gate_temperature boost quorum threshold
+    pseudo_weight pseudo_rate additive inside through"""
 _MOST_NEW_SETTINGS = 3
 
 
@@ -34,13 +38,15 @@ def name_of(network: Any, feed: Feed, saved: set[str]) -> str:
         return hashlib.sha256(repr(about).encode() + rows + more).hexdigest()[:20]
 
     if network.revision == 1 and run.metric == DEFAULT_METRIC and any(map(_FIRST_FORMAT.fullmatch, saved)):
-        for name in filter(saved.__contains__, map(digest, _possibly_new(usual))):
+        for name in filter(saved.__contains__, map(digest, _possibly_new(network, usual))):
             return name
     weights = b"" if split.weights is None else split.weights.tobytes()
     return f"r{network.revision}-{digest(usual, run.metric.encode() + weights)}"
 
 
-def _possibly_new(usual: list[str]) -> Iterator[tuple[str, ...]]:
+def _possibly_new(network: Any, usual: list[str]) -> Iterator[tuple[str, ...]]:
     """Format 1 hashed every setting, and did not record which there were. Any at its default may be newer."""
+    ours = next(kind for kind in type(network).__mro__ if kind.__module__.startswith("mvml_jax."))
+    newer = {field.name for field in dataclasses.fields(ours)} & set(usual) - set(_FIRST_SETTINGS.split())
     for count in range(_MOST_NEW_SETTINGS + 1):
-        yield from itertools.combinations(usual, count)
+        yield from ((*newer, *more) for more in itertools.combinations(sorted(set(usual) - newer), count))
