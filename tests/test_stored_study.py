@@ -32,7 +32,7 @@ def with_fields(base, name, **fields):
 
 
 @pytest.mark.parametrize("method", [MLP, with_fields(MLP, "MLP", new=1.0, newer=0.0)])
-@pytest.mark.parametrize("fixture", ["study", "study_v2"])
+@pytest.mark.parametrize("fixture", ["study", "study_v2_independent"])
 def test_a_stored_study_keeps_its_run_and_continues_its_checkpoint(fixture, method, tmp_path):
     """Each fixture has a finished run, and a second that a signal stopped after three of its six epochs."""
     expected = json.loads((FIXTURES / fixture / "expected.json").read_text())
@@ -49,6 +49,15 @@ def test_a_first_format_study_refuses_other_splits(tmp_path):
     out = shutil.copytree(FIXTURES / "study/folder", tmp_path / "out")
     with pytest.raises(InputError, match="duplicates was independent and is now grouped"):
         evaluate(out, {}, "prior", duplicates="grouped")
+
+
+def test_runs_on_splits_that_the_options_no_longer_give_are_reported_and_never_mixed(tmp_path):
+    """This fixture's rows were stratified by another rule than today's."""
+    out = shutil.copytree(FIXTURES / "study_v2/folder", tmp_path / "out")
+    with pytest.raises(InputError, match="other splits"):
+        evaluate(out, {}, "prior")
+    ((case,),), _ = cases.collect([out])
+    assert [(row.name, len(row.finished)) for row in case.methods] == [("mlp", 1)]
 
 
 class Counted(Method):
