@@ -19,10 +19,10 @@ HALF = {"missing_views": 0.5, "missing_labels": 0.5}
 RATES = (0.0, 0.3, 0.5, 0.7)
 WEIGHTS = (1e-4, 1e-3, 1e-2, 0.1, 1.0)
 LOSSES = {"alpha": "instance", "beta": "label", "gamma": "reconstruction"}
-AS_PUBLISHED = {"view_share": 0.0}
+NO_VIEW_HEADS = {"view_share": 0.0}
 
-PAPERS_FORM = Variant("dcl", AS_PUBLISHED, "dcl, paper's form")
-COMPARED = [Variant("dcl"), PAPERS_FORM, *map(Variant, ("mtd", "dicnet", "mlp", "linear", "prior", "auto"))]
+BASELINES = ("naim3l", "cdmm", "dicnet", "lmvcat", "mtd", "scsd", "mlp", "linear", "prior")
+COMPARED = [Variant(name) for name in ("dcl_paper", "dcl", *BASELINES, "auto")]
 # The file holds 1-HL and 1-RL turned back into losses.
 PUBLISHED = read_published(
     Path(__file__).with_name("dcl_published.csv"),
@@ -31,19 +31,18 @@ PUBLISHED = read_published(
 )
 
 
-def ablations() -> list[Variant]:
-    """The paper's form with each subset of its three extra losses, then our form with none and with all."""
+def ablations(method: str) -> list[Variant]:
+    """A method without view heads, with each subset of the three extra losses. The one with all comes first."""
     subsets = (kept for size in range(len(LOSSES) + 1) for kept in itertools.combinations(LOSSES, size))
     variants = [
         Variant(
-            "dcl",
-            AS_PUBLISHED | {weight: 0.0 for weight in LOSSES if weight not in kept},
+            method,
+            NO_VIEW_HEADS | {weight: 0.0 for weight in LOSSES if weight not in kept},
             " + ".join(["backbone", *(LOSSES[weight] for weight in kept)]),
         )
         for kept in subsets
     ]
-    ours = [Variant("dcl", dict.fromkeys(LOSSES, 0.0), "view heads"), Variant("dcl", {}, "view heads + all three")]
-    return [variants[-1], *variants[:-1], *ours]
+    return [variants[-1], *variants[:-1]]
 
 
 PAPER = Paper(
@@ -61,7 +60,7 @@ PAPER = Paper(
             "DCL: complete data",
             "DCL also leads when nothing is missing.",
             SETS,
-            {"": {"split": "holdout"}},
+            {"": {"split": "holdout", "reserve_validation": True}},
             COMPARED,
             open=True,
         ),
@@ -86,28 +85,39 @@ PAPER = Paper(
             "Each loss helps, and the two contrasts help most.",
             ["corel5k", "mirflickr", "emotions"],
             {"": HALF},
-            ablations(),
+            [
+                *ablations("dcl"),
+                Variant("dcl", dict.fromkeys(LOSSES, 0.0), "view heads"),
+                Variant("dcl", {}, "view heads + all three"),
+            ],
+        ),
+        "ablation_paper": Study(
+            "DCL: the three extra losses, without our scaling and regularisation",
+            "Each loss helps, and the two contrasts help most.",
+            ["corel5k", "mirflickr", "emotions"],
+            {"": HALF},
+            ablations("dcl_paper"),
         ),
         "sensitivity": Study(
             "DCL: the weights of the two contrasts",
             "Any alpha and beta from 0.0001 to 1 will do.",
             ["corel5k", "pascal07"],
             {"": HALF},
-            [Variant("dcl", AS_PUBLISHED | {"alpha": a, "beta": b}) for a, b in itertools.product(WEIGHTS, WEIGHTS)],
+            [Variant("dcl", NO_VIEW_HEADS | {"alpha": a, "beta": b}) for a, b in itertools.product(WEIGHTS, WEIGHTS)],
         ),
         "gamma": Study(
             "DCL: the weight of the reconstruction",
             "The scores hardly depend on gamma.",
             ["corel5k", "pascal07"],
             {"": HALF},
-            [Variant("dcl", AS_PUBLISHED | {"gamma": weight}) for weight in WEIGHTS],
+            [Variant("dcl", NO_VIEW_HEADS | {"gamma": weight}) for weight in WEIGHTS],
         ),
         "channels": Study(
             "DCL: similarity of the channels",
             "The shared channels start apart, and grow alike in training.",
             ["corel5k"],
             {"": HALF},
-            [PAPERS_FORM],
+            [Variant("dcl", NO_VIEW_HEADS, "dcl, no view heads")],
             measure=channels.heat_maps,
         ),
     },

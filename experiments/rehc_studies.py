@@ -15,7 +15,8 @@ AS_GIVEN: dict[str, dict[str, int]] = {"": {}}
 NOISE = {f"noise{percent}": {"noise": percent} for percent in (50, 100, 150)}
 MOST_NOISE = {"noise150": NOISE["noise150"]}
 
-COMPARED = [Variant(name) for name in ("rehc", "mlp", "particle", "linear", "prior", "auto")]
+BASELINES = ("particle", "pml_ni", "pml_md", "plain", "schirn", "mlp", "linear", "prior")
+COMPARED = [Variant(name) for name in ("rehc_paper", "rehc", *BASELINES, "auto")]
 ABLATIONS = [
     Variant("rehc"),
     Variant("rehc", {"max_order": 1}, "no high orders"),
@@ -29,6 +30,11 @@ ABLATIONS = [
 ]
 ORDERS = [Variant("rehc", {"max_order": order}) for order in (1, 2, 3)]
 LAMBDAS = [Variant("rehc", {"pseudo_weight": weight}) for weight in (0.01, 0.1, 1.0, 10.0, 100.0)]
+
+
+def on_the_same_rows(protocols: dict[str, dict[str, int]]) -> dict[str, dict[str, Any]]:
+    """Protocols in which no method may learn from the validation rows, as `auto` otherwise would."""
+    return {word: options | {"reserve_validation": True} for word, options in protocols.items()}
 
 
 def on_both(name: str, title: str, claim: str, variants: list[Variant], measure: Any = None) -> dict[str, Study]:
@@ -48,7 +54,7 @@ PAPER = Paper(
             "REHC-PML: real candidates",
             "REHC-PML has the best average precision on nearly every set.",
             REAL,
-            AS_GIVEN,
+            on_the_same_rows(AS_GIVEN),
             COMPARED,
             open=True,
         ),
@@ -56,7 +62,7 @@ PAPER = Paper(
             "REHC-PML: synthetic candidates",
             "REHC-PML has the best average precision on every set.",
             SYNTHETIC,
-            NOISE,
+            on_the_same_rows(NOISE),
             COMPARED,
             open=True,
         ),

@@ -44,8 +44,6 @@ class Unaided(Published):
 class DCLPaper(Unaided, DCL):
     """DCL as its paper gives it. It has the settings of `dcl`."""
 
-    alpha: float = 0.01
-    beta: float = 0.01
     view_share: float = 0.0
 
 
