@@ -29,6 +29,7 @@ METHODS = {
     "pml_ni": "baselines.pml_ni:PMLNI",
     "schirn": "baselines.schirn:Schirn",
     "particle": "baselines.particle:Particle",
+    "lightgbm": "baselines.lightgbm:LightGBM",
     "linear": "baselines.linear:BinaryRelevance",
     "prior": "baselines.prior:Prior",
 }
