@@ -144,6 +144,10 @@ def test_arff_faults_are_named(tmp_path, old, new, message):
         load(written(tmp_path, PLAIN.replace(old, new)))
 
 
+def test_arff_keeps_the_sign_of_zero_which_a_stored_studys_hash_holds(tmp_path):
+    assert np.signbit(load(written(tmp_path, PLAIN.replace("0.5", "-0.000"))).views[0][0, 0])
+
+
 def test_arff_weights_weigh_the_rows(tmp_path):
     data = load(written(tmp_path, PLAIN.replace("1.5\n", "1.5,{3}\n")))
     assert data.weights.tolist() == [3, 1] and data.feature_names == (("x", "y"),)
@@ -204,6 +208,13 @@ def test_svmlight_counts_are_honoured(tmp_path):
     assert data.views[0].toarray().tolist() == [[0, 1, 0, 0, 0], [0] * 5] and data.label_names == ("0", "1", "2")
     with pytest.raises(InputError, match="first line says 3"):
         load(written(tmp_path, "3 5 3\n0 1:1\n", "set.svm"))
+
+
+def test_sparse_arff_with_too_many_labels_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr("mvml_jax.data.readers.limits.MAX_CELLS", 1000)
+    header = "".join(f"@attribute a{at} {{0,1}}\n" for at in range(51))
+    with pytest.raises(InputError, match="label matrix has the size 50 x 50"):
+        load(written(tmp_path, f"@relation 't: -C 50'\n{header}@data\n" + "{1 1}\n" * 50))
 
 
 def test_an_endless_line_is_refused(tmp_path, monkeypatch):

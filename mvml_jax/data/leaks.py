@@ -98,9 +98,12 @@ def _are_keywords(data: Dataset, found: dict[str, str]) -> bool:
 def _agreements(view: Any, rows: np.ndarray, sides: list[tuple[np.ndarray, np.ndarray]]) -> Iterator[Any]:
     """Each feature and label that agree, with the true rows and the false rows in which they do."""
     if sparse := sp.issparse(view):
-        view = sp.csc_array(view[rows])
+        view = sp.csr_array(view[rows])
+        used, places = np.unique(view.indices, return_inverse=True)
+        view = sp.csr_array((view.data, places, view.indptr), shape=(len(rows), len(used))).tocsc()
         possible = np.flatnonzero(np.diff(view.indptr) >= _FEWEST_ROWS)
     else:
+        used = np.arange(view.shape[1])
         sample = np.sort(view[rows[:: max(1, len(rows) // _SAMPLE_ROWS)]], axis=0)
         possible = np.flatnonzero((np.diff(sample, axis=0) > 0).sum(axis=0) <= 1)
     for block in blocks(len(possible), sides[0][0].shape[1] if sparse else len(rows)):
@@ -109,7 +112,7 @@ def _agreements(view: Any, rows: np.ndarray, sides: list[tuple[np.ndarray, np.nd
         for true, false in sides:
             for feature, label in _matches(high, empty, true, false):
                 filled = empty[:, [feature]].toarray().ravel() == 0
-                yield features[feature], label, (rows[true[:, label] & filled], rows[false[:, label] & filled])
+                yield used[features[feature]], label, (rows[true[:, label] & filled], rows[false[:, label] & filled])
 
 
 def _marked(values: Any) -> tuple[Any, Any]:

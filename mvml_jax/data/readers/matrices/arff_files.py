@@ -98,8 +98,11 @@ def _rows(blocks: Iterator[Cells], attributes: Sequence[Attribute], path: Path) 
                     words.refuse(
                         (numbers != 0) & (numbers != 1) & ~np.isnan(numbers), "its attribute is declared as {0,1}"
                     )
-        matrix = sp.coo_array((values, (cells.rows.astype(np.int32), cells.columns.astype(np.int32))), shape=shape)
-        parts.append(matrix.tocsr() if sparse else matrix.toarray())
+        if sparse:
+            parts.append(sp.csr_array((values, (cells.rows.astype(np.int32), cells.columns.astype(np.int32))), shape))
+        else:
+            parts.append(np.zeros(shape))
+            parts[-1][cells.rows, cells.columns] = values
         weights.append(cells.weights)
     if not parts:
         raise InputError(f"{path} has no rows of data. Check the file.")
