@@ -3,11 +3,13 @@
 import importlib.util
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+from mvml_jax.cli.main import main
 from mvml_jax.data.dataset import Dataset
 from mvml_jax.data.raw import RawView
 from mvml_jax.encoders import Encoding
@@ -180,6 +182,18 @@ def test_a_folder_may_move_but_not_change(tmp_path, models):
     with pytest.raises(InputError, match="gone or has changed"):
         step.apply(RawView.of(["a b"]))
     assert step.apply(RawView.of(["a b"], encoder=str(tmp_path / "new"))).shape == (1, 8)
+
+
+@needs_extra
+def test_predict_is_told_where_an_encoder_has_moved(tmp_path, monkeypatch, models):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(models / "bert", "old")
+    Path("train.csv").write_text("note,y\n" + "".join(f"{'a b c ' * (row + 1)},{row % 2}\n" for row in range(30)))
+    Path("new.csv").write_text("note\nc c a\n")
+    assert main(["fit", "--data=train.csv", "--labels=y", "--encoder=note=old", "--method=prior", "--out=model"]) == 0
+    Path("old").rename("new")
+    predict = ["predict", "--model=model", "--data=new.csv", "--out=scores.csv"]
+    assert main(predict) != 0 and main([*predict, "--encoder=note=new"]) == 0
 
 
 @needs_extra

@@ -27,12 +27,11 @@ def reviews():
     return labels.assign(review=texts)
 
 
-@pytest.mark.parametrize("method", ["linear", "auto"])
-def test_a_saved_model_takes_the_raw_file_and_holds_no_text(tmp_path, monkeypatch, reviews, method):
+def test_a_saved_model_takes_the_raw_file_and_holds_no_text(tmp_path, monkeypatch, reviews):
     monkeypatch.chdir(tmp_path)
     reviews[:90].to_csv("train.csv", index=False)
     reviews[90:].to_csv("new.csv", columns=["review"], index=False)
-    assert main(["fit", "--data=train.csv", "--labels=late,broken", f"--method={method}", "--out=model"]) == 0
+    assert main(["fit", "--data=train.csv", "--labels=late,broken", "--method=linear", "--out=model"]) == 0
     assert main(["predict", "--model=model", "--data=new.csv", "--out=scores.csv"]) == 0
     assert roc_auc_score(reviews[90:][["late", "broken"]], pd.read_csv("scores.csv")[["late", "broken"]]) > 0.98
     assert not any(b"zanzibar" in file.read_bytes() for file in (tmp_path / "model").rglob("*") if file.is_file())

@@ -20,7 +20,7 @@ from mvml_jax.errors import InputError
 _TEXTS_PER_BATCH = 32
 _IMAGES_PER_BATCH = 16
 # These were trained on crops of several sizes, so they can see a whole image in its own shape.
-_TAKE_ANY_SIZE = ("dinov2", "dinov2_with_registers", "dinov3_vit")
+_TAKE_ANY_SIZE = ("dinov2", "dinov2_with_registers")
 _SIDES = (112, 224)
 
 
