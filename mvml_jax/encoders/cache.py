@@ -24,7 +24,7 @@ class Cache:
 
     def read(self, keys: Sequence[bytes]) -> dict[bytes, np.ndarray]:
         """The vectors that it has of these."""
-        found = {}
+        found: dict[bytes, np.ndarray] = {}
         with self._tolerantly(), self._opened() as store:
             for start in range(0, len(keys), _KEYS_PER_QUERY):
                 some = keys[start : start + _KEYS_PER_QUERY]

@@ -64,7 +64,8 @@ class Encoding:
     def stored(self) -> tuple[list[dict[str, Any]], list[np.ndarray]]:
         """The steps as a JSON value, and the arrays that it refers to by number."""
         names = {kind: name for name, kind in _STORED_STEPS.items()}
-        record, arrays = [], []
+        record = []
+        arrays: list[np.ndarray] = []
         for at, steps in self.steps.items():
             for step in steps:
                 if isinstance(step, OwnEncoder):

@@ -80,7 +80,7 @@ class Pretrained:
         progress = _progress(f"Encoding {view.column} with {self.model}", len(rows))
         with progress as advance, torch_models.on_device(model):
             for start in range(0, len(rows), _ROWS_PER_WRITE):
-                new = {}
+                new: dict[bytes, np.ndarray] = {}
                 for batch, found in model.embed(view, rows[start : start + _ROWS_PER_WRITE]):
                     if not np.isfinite(found).all():
                         raise InputError(f"{self.model} gives numbers that are not finite. Choose another encoder.")

@@ -6,8 +6,6 @@ import os
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from mvml_jax import paths
 from mvml_jax.data.readers.contents import Contents
 from mvml_jax.data.readers.matrices import matlab, npz, variables
@@ -120,7 +118,7 @@ def _add_labels(readers: dict[str, Any], own: Variables, file: Path, options: Op
     if not variables.matching(values, variables.LABELS):
         raise InputError(f"Cannot tell which variable of {file} holds the labels: {listed(values)}. Name it labels.")
     ids = options.id if isinstance(options.id, str) else "ids"
-    if ids in own and ids in values and not np.array_equal(*(variables.texts(each[ids]) for each in (own, values))):
+    if ids in own and ids in values and variables.texts(own[ids]) != variables.texts(values[ids]):
         raise InputError(
             f"The {ids} of {file} are not those of the data, in their order. Files of matrices are joined by "
             "position, so sort them alike, or save them as tables."
