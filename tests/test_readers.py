@@ -306,6 +306,21 @@ def test_unused_variables_block_nothing(tmp_path):
             load(tmp_path / name, groups="many")
 
 
+def test_a_matlab_table_blocks_nothing_and_is_named_when_asked_for(tmp_path):
+    def element(kind, content):
+        return struct.pack("<II", kind, len(content)) + content + bytes(-len(content) % 8)
+
+    # An object has the class 17, three texts, and a matrix of references in place of a shape and values.
+    references = save_mat(tmp_path / "set.mat", {"r": np.ones((6, 1), np.uint32)}).read_bytes()[128:]
+    texts = b"".join(element(1, text) for text in (b"notes", b"MCOS", b"table"))
+    table = element(14, element(6, struct.pack("<II", 17, 0)) + texts + references)
+    path = save_mat(tmp_path / "set.mat", {"X": B, "Y": Y})
+    path.write_bytes(path.read_bytes() + table)
+    assert_array_equal(load(path).labels, Y)
+    with pytest.raises(InputError, match=r"notes in .* table2array"):
+        load(path, features="notes")
+
+
 def test_fold_files_with_view_masks_alone_or_written_from_python(tmp_path):
     data, mask, order = Dataset.from_arrays([A, B], Y), 1 - np.eye(12, 2), RANDOM.permutation(12)
     [_, fold] = read_folds(str(save_mat(tmp_path / "f.mat", {"folds": cell(mask, mask.T)})), data)
