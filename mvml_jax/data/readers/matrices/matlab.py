@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
-import scipy.io
+import scipy
 import scipy.sparse as sp
 
 from mvml_jax.data.readers.limits import check_memory, check_size
