@@ -53,9 +53,9 @@ def test_links_lead_to_files_and_the_readme_lists_every_page():
     assert [page.name for page in DOCS.glob("*.md") if f"docs/{page.name}" not in README.read_text()] == []
 
 
-@pytest.mark.parametrize("name", ["mlp", "dcl", "rehc", "dcl_rehc"])
+@pytest.mark.parametrize("name", [name for name in registry.METHODS if name != "auto"])
 def test_every_setting_is_documented(name):
-    page = (DOCS / "methods.md").read_text(encoding="utf-8")
+    page = "".join((DOCS / f"{stem}.md").read_text(encoding="utf-8") for stem in ("methods", "rehc", "baselines"))
     assert [setting for setting in registry.settings_of(registry.create(name)) if f"`{setting}`" not in page] == []
 
 

@@ -94,6 +94,19 @@ def test_the_rows_of_every_study_are_valid_and_differ(script, name):
         assert len(set(map(repr, methods))) == len(methods), study.title
 
 
+def test_no_method_of_a_main_table_may_learn_from_the_validation_rows(script):
+    data = demo(200)
+    studies = [study for name in ("dcl", "rehc") for study in script(f"{name}_studies").PAPER.studies.values()]
+    tables = [study for study in studies if any(variant.method == "auto" for variant in study.variants)]
+    for options in (options for study in tables for options in study.protocols.values()):
+        split = Protocol(**options).splits(data)[0]
+        assert len(split.learnable) == len(split.train)
+    assert {variant.method for study in tables for variant in study.variants} == set(registry.METHODS) - {
+        "dcl_rehc",
+        "lightgbm",
+    }
+
+
 @pytest.mark.parametrize(
     ("flag", "message"),
     [

@@ -69,7 +69,7 @@ class SelfTraining(Network):
         gate: Let the gate choose a row's sets; false opens them all.
         gate_temperature: The gate's temperature, which shapes only its gradient.
         boost: How far votes raise the odds of a label (the paper's beta).
-        quorum: The votes at which half the boost applies (its gamma). Well below it, each vote nearly triples
+        quorum: The votes at which half the boost applies (its gamma). Well below it, each vote more than doubles
             the boost.
         threshold: The confidence that makes a candidate a pseudo-label (its theta). 0 takes it from the
             data: the candidates' rate to the power 0.4, so 0.4 where a tenth of all entries are candidates,
