@@ -69,6 +69,7 @@ class Auto(Method):
         run.report("combining", 0.9)
         blend = Blend({name: opinion.scores for name, opinion in opinions.items()}, task)
         rough, evidence = blend.scores(), stack.held_out_evidence(opinions, task)
+        evidence |= stack.other_labels(evidence, blend.shares, np)
         given = (task.given.with_false_rates(rough) if split.candidates else task.given)[task.asked]
 
         def learn(given: Annotations) -> tuple[dict[str, Any], np.ndarray]:
@@ -80,6 +81,7 @@ class Auto(Method):
         state, probabilities = learn(given)
         state |= {
             "experts": {name: opinion.state for name, opinion in opinions.items()},
+            "shares": {name: np.float32(share) for name, share in blend.shares.items()},
             "given_rates": task.given.rates(),
             "rates": decisions.true_rates(probabilities, given, task.weights[task.asked]),
             "novelty": fit_novelty(task.views, split.present, split.learnable),
@@ -148,6 +150,8 @@ def _probabilities(state: Any, batch: Batch, from_host: Evidence) -> Float[Array
     """A row with no view, or one far from all training rows, gets the labels' rates."""
     experts = stack.EXPERTS | {"weighted_kernel": stack.EXPERTS["kernel"]}
     evidence = stack.evidence(experts, state["experts"], batch) | from_host
+    if "shares" in state:
+        evidence |= stack.other_labels(evidence, state["shares"], jnp)
     probabilities = combine(state["combiner"], evidence | stack.context(state["given_rates"], batch.present, jnp))
     trust = familiarity(state["novelty"], batch) if "novelty" in state else batch.present.any(axis=1)
     return decisions.corrected(

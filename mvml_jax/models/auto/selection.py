@@ -13,6 +13,7 @@ from mvml_jax.models.auto.task import Expert, Task
 _PROBE_ROWS, _PROBE_LABELS = 1500, 12
 _FREE_SECONDS = 2.0
 _BUDGET_SECONDS, _ROWS_FOR_A_SECOND = 16.0, 250
+_MOST_BUDGETS = 4
 # The share of the best affordable expert's score that an expert needs, within the budget and beyond it.
 _WITHIN, _BEYOND = 0.65, 1.3
 
@@ -23,6 +24,7 @@ def worth_fitting(experts: Mapping[str, Expert], task: Task, thorough: bool = Fa
     if not prices:
         raise InputError("None of auto's experts can take these views. Leave out fewer with the setting without.")
     budget = max(_BUDGET_SECONDS, len(task) / _ROWS_FOR_A_SECOND, min(prices.values())) * (4 if thorough else 1)
+    prices = {name: price for name, price in prices.items() if price <= _MOST_BUDGETS * budget}
     dear = [name for name, price in prices.items() if price > (budget if thorough else _FREE_SECONDS)]
     if dear and len(prices) > 1:
         sample = _sample(task)

@@ -46,5 +46,18 @@ def context(rates: Any, present: Any, xp: Any) -> Evidence:
     return {"prior": xp.log(rates), "views": present.sum(axis=1, keepdims=True, dtype=xp.float32)}
 
 
+def other_labels(evidence: Evidence, shares: Mapping[str, Any], xp: Any) -> Evidence:
+    """The sum and the highest of the row's other scores, as labels exclude and imply each other.
+
+    A weight for each pair of labels would do better on the held-out rows, and worse on new ones: a row's labels reach
+    the scores of the other folds, from which such weights would be learned.
+    """
+    scores = sum(share * evidence[f"{name}.probability"] for name, share in shares.items())
+    best = xp.arange(scores.shape[1]) == scores.argmax(axis=1, keepdims=True)
+    top, second = (own.max(axis=1, keepdims=True) for own in (scores, xp.where(best, 0, scores)))
+    total = xp.maximum(scores.sum(axis=1, keepdims=True) - scores, 0)
+    return {"others_total": xp.log(total + 0.02), "others_top": xp.where(best, second, top)}
+
+
 def _named(by_expert: Mapping[str, Evidence]) -> Evidence:
     return {f"{name}.{clue}": values for name, own in by_expert.items() for clue, values in own.items()}

@@ -151,7 +151,7 @@ class Expert:
         raise NotImplementedError
 
     def evidence(self, state: Any, batch: Batch) -> Evidence:
-        """What the fitted expert says about new rows."""
+        """What the fitted expert says about new rows. One clue must be named "probability"."""
         raise NotImplementedError
 
     def price(self, task: Task) -> float:

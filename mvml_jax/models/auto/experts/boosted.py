@@ -35,7 +35,7 @@ class Boosted(Expert):
 
     rate: float = 0.1
     rounds: int = 300
-    width: int = 256
+    width: int = 192
 
     def price(self, task: Task) -> float:
         cells = min(len(task), _MOST_ROWS) * (50 + min(task.columns().shape[1], self.width))

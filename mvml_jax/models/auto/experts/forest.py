@@ -18,6 +18,7 @@ from mvml_jax.models.columns import best_columns
 from mvml_jax.models.threads import on_all_cores
 
 _MOST_ROWS = 30_000
+_NARROW = 256
 _MOST_TARGETS = 16
 _LEAF_VALUES = 2**17
 _IMAGINED_ROWS = 0.1
@@ -28,7 +29,7 @@ class Forest(Expert):
     """Each tree leaves out one inner fold. A leaf holds each label's rate among its known entries.
 
     Attributes:
-        trees: The trees of each fold.
+        trees: The trees of each fold. A wide table, whose trees are slow and add less, gets half.
         width: The most columns that they read: those that bear most on some label, outside their fold.
     """
 
@@ -47,6 +48,7 @@ class Forest(Expert):
 
         table, rates = task.columns(), task.given.rates()
         scores = np.zeros(task.targets.shape, np.float32)
+        count = self.trees if table.shape[1] <= _NARROW else self.trees // 2
 
         def grow(at: int) -> list[dict[str, np.ndarray]]:
             (outside, inside), generator = task.folds[at], task.run.generator(2, at)
@@ -64,7 +66,7 @@ class Forest(Expert):
             targets, weights = _few_targets(task.targets[rows] / rates**0.25), task.weights[rows]
             given = [task.given.labels[rows].astype(np.float32), task.given.known[rows].astype(np.float32)]
             grown, by_column = [], np.asfortranarray(features)
-            for seed in generator.integers(2**31, size=self.trees):
+            for seed in generator.integers(2**31, size=count):
                 leaf_rows = max(2, len(rows) * len(rates) // _LEAF_VALUES)
                 tree = ExtraTreeRegressor(
                     max_features=_tried(len(columns)), min_samples_leaf=leaf_rows, random_state=seed
@@ -74,7 +76,7 @@ class Forest(Expert):
                 leaf = np.cumsum(is_leaf) - 1
                 members = sp.csr_array((weights, (leaf[nodes.apply(features)], np.arange(len(rows)))))
                 values = (members @ given[0] + _IMAGINED_ROWS * rates) / (members @ given[1] + _IMAGINED_ROWS)
-                scores[inside] += values[leaf[nodes.apply(held_out)]] / self.trees
+                scores[inside] += values[leaf[nodes.apply(held_out)]] / count
                 children = np.stack([nodes.children_left, nodes.children_right], axis=1)
                 grown.append(
                     {

@@ -35,13 +35,20 @@ class ExactRidge:
         groups: A group number for each row.
         fold: A fold number for each row.
         penalties: The penalty over each row's weight.
+        matrix: The basis's `gram`, if it is at hand.
     """
 
     def __init__(
-        self, basis: Basis, groups: Int[np.ndarray, " rows"], fold: Int[np.ndarray, " rows"], penalties: np.ndarray
+        self,
+        basis: Basis,
+        groups: Int[np.ndarray, " rows"],
+        fold: Int[np.ndarray, " rows"],
+        penalties: np.ndarray,
+        matrix: Any = None,
     ) -> None:
         self.basis, self.centres, self._groups, self._fold = basis, np.arange(len(groups)), groups, fold
-        self._inverse = _inverse(np.array(np.asarray(_gram(basis))[: len(groups), : len(groups)]), penalties)
+        matrix = gram(basis) if matrix is None else matrix
+        self._inverse = _inverse(np.array(np.asarray(matrix)[: len(groups), : len(groups)]), penalties)
 
     def solver(self, without: int | None = None) -> Solver:
         """What fits centred targets as if the rows of one fold were not there, and scores them too."""
@@ -88,7 +95,7 @@ class LandmarkRidge:
         self.basis, self.centres, self._features, self._weights = basis, centres, features, 1 / penalties
         self._folds = {int(at): np.flatnonzero(fold == at) for at in np.unique(fold)}
         # Whitening first keeps the normal equations within what float32 can solve.
-        self._root = _inverse_root(_gram(basis))
+        self._root = _inverse_root(gram(basis))
         self._moments: dict[int, Any] = {}
         for at, rows in self._folds.items():
             part: Any = np.zeros(self._root.shape, np.float32)
@@ -158,7 +165,8 @@ def _similarity(basis: Basis, features: Float[Array, "rows width"]) -> Float[Arr
 
 
 @jax.jit
-def _gram(basis: Basis) -> Float[Array, "centres centres"]:
+def gram(basis: Basis) -> Float[Array, "centres centres"]:
+    """The kernel between all pairs of centres."""
     real: Bool[Array, " centres"] = basis["real"]
     return kernel(distances(basis, basis["centres"]), real & real[:, None])
 

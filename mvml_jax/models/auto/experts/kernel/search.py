@@ -1,14 +1,21 @@
 """Choosing a bundle's scaling, bandwidth and penalty by leave-one-out error on a sample of its rows."""
 
 import dataclasses
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from jaxtyping import Float
 
 from mvml_jax.data.views import DEVICE_VALUES
-from mvml_jax.models.auto.experts.kernel.kernels import Scaling, candidate_scalings, make_basis, rescaled, usual_scaling
-from mvml_jax.models.auto.experts.kernel.ridge import ExactRidge
+from mvml_jax.models.auto.experts.kernel.kernels import (
+    Basis,
+    Scaling,
+    candidate_scalings,
+    make_basis,
+    rescaled,
+    usual_scaling,
+)
+from mvml_jax.models.auto.experts.kernel.ridge import ExactRidge, gram
 from mvml_jax.models.auto.task import Task
 
 _SAMPLE_ROWS = 1024
@@ -41,20 +48,25 @@ def best_kernel(task: Task, views: tuple[int, ...]) -> Kernel:
     sample = np.sort(annotated_first[: np.clip(2 * DEVICE_VALUES // table.shape[1], 256, _SAMPLE_ROWS)])
     values, targets, known = table[sample], task.targets[sample], task.given.known[sample]
 
-    def error(kernel: Kernel, basis: dict) -> float:
-        basis = basis | {"factor": np.asarray(basis["factor"]) * np.float32(kernel.sharpness)}
-        ridge = ExactRidge(basis, task.groups[sample], task.fold[sample], kernel.penalty / task.weights[sample])
+    def error(kernel: Kernel, basis: Basis, matrix: Any) -> float:
+        penalties = kernel.penalty / task.weights[sample]
+        ridge = ExactRidge(basis, task.groups[sample], task.fold[sample], penalties, matrix)
         return float(np.square(ridge.solver()(targets).held_out - targets).sum(where=known))
 
-    kernels = map(Kernel, candidate_scalings(table, rows, task.given.labels))
-    bases = ((kernel, make_basis(rescaled(kernel.scaling, values, np.arange(len(values))))) for kernel in kernels)
-    least, best, basis = min(((error(*pair), *pair) for pair in bases), key=lambda tried: tried[0])
+    def trial(scaling: Scaling) -> tuple[float, Kernel, Basis, Any]:
+        basis = make_basis(rescaled(scaling, values, np.arange(len(values))))
+        return error(Kernel(scaling), basis, matrix := gram(basis)), Kernel(scaling), basis, matrix
+
+    trials = map(trial, candidate_scalings(table, rows, task.given.labels))
+    least, best, basis, matrix = min(trials, key=lambda tried: tried[0])
     for name, factor, steps in [("penalty", 2.5, 2), ("sharpness", 2.0, 1)]:
         start = best
         for direction in (factor, 1 / factor):
             for _ in range(steps):
                 kernel = dataclasses.replace(best, **{name: getattr(best, name) * direction})
-                if not (loss := error(kernel, basis)) < least:
+                if name == "sharpness":
+                    matrix = gram(basis | {"factor": np.asarray(basis["factor"]) * np.float32(kernel.sharpness)})
+                if not (loss := error(kernel, basis, matrix)) < least:
                     break
                 least, best = loss, kernel
             if best is not start:

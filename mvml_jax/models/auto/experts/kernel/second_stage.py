@@ -14,6 +14,7 @@ from mvml_jax.models.auto.combiner import stretched
 from mvml_jax.models.auto.experts.kernel.first_stage import First
 from mvml_jax.models.auto.experts.kernel.head import fit_head, head_logits
 from mvml_jax.models.auto.experts.kernel.kernels import distances, kernel, make_basis, votes
+from mvml_jax.models.auto.experts.kernel.ridge import gram
 from mvml_jax.models.auto.task import Evidence, Task
 
 _MOST_CENTRES = 4096
@@ -55,6 +56,7 @@ def clues(state: Any, centred: Float[Array, "rows labels"], markers: list[Array]
         if "targets" in own:
             found[f"votes{at}"] = jnp.log(votes(squared, own["real"], own["targets"], _VOTE_SHARPNESS) + 1e-5)
     rough = jnp.maximum(rough, 0)
+    found["probability"] = jnp.minimum(rough, 1)
     found |= {
         "row_top": rough.max(axis=1, keepdims=True),
         "row_total": jnp.log(rough.sum(axis=1, keepdims=True) + 0.01),
@@ -67,8 +69,7 @@ def clues(state: Any, centred: Float[Array, "rows labels"], markers: list[Array]
 
 @jax.jit
 def _solve(basis: Any, targets: Array) -> Array:
-    gram = kernel(distances(basis, basis["centres"]), basis["real"] & basis["real"][:, None])
-    factor = jax.lax.linalg.cholesky(gram + _PENALTY * jnp.eye(len(gram)), symmetrize_input=False)
+    factor = jax.lax.linalg.cholesky(gram(basis) + _PENALTY * jnp.eye(len(targets)), symmetrize_input=False)
     return jax.scipy.linalg.cho_solve((factor, True), targets * basis["real"][:, None])
 
 
