@@ -4,14 +4,14 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
-from mvml_jax.training.placement import cores
-
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
 
 
 def on_all_cores(work: Callable[[Item], Outcome], items: Iterable[Item]) -> list[Outcome]:
     """`work` for each item, in order. It gains only where a library releases the interpreter."""
+    from mvml_jax.training.placement import cores
+
     pool = ThreadPoolExecutor(cores())
     try:
         return list(pool.map(work, items))

@@ -7,7 +7,6 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from jaxtyping import Array, Float, Int
 
 from mvml_jax.models.arrays import in_blocks
@@ -129,6 +128,8 @@ def _initial(clues: int, labels: int, rate: float, generator: np.random.Generato
 
 @jax.jit
 def _train(weights: Any, sample: tuple[Array, ...], decay: Array, penalties: Array) -> Any:
+    import optax
+
     module = CombinerModule(len(weights["own"]["embedding"]))
     decayed = {name: {part: part == "kernel" and name != "direct" for part in own} for name, own in weights.items()}
     optimiser = optax.adamw(optax.linear_schedule(_LEARNING_RATE, 0, _STEPS), weight_decay=decay, mask=decayed)

@@ -29,7 +29,6 @@ from mvml_jax.models.base import Fitted, Method, static
 from mvml_jax.noise.annotations import Annotations
 
 _EFFORTS = ("default", "high")
-_FEW_ROWS = 2500
 _UNCALIBRATED = "Only positives are given, and no prevalence: the scores rank, but are not calibrated."
 _UNUSED_PREVALENCE = "The labels have known negatives, so prevalence was not used. It is for lists of positives."
 
@@ -58,7 +57,7 @@ class Auto(Method):
 
     def fit_one(self, views: Views, run: Run) -> Fitted:
         # On small matrices BLAS threads gain little, and on a busy machine their spinning costs tenfold.
-        with threadpoolctl.threadpool_limits(1 if len(run.split.train) <= _FEW_ROWS else None, "blas"):
+        with threadpoolctl.threadpool_limits(1 if len(run.split.train) <= stack.FEW_ROWS else None, "blas"):
             return self._fit(Task.of(views, run, self.prevalence, 2 if self.effort == "high" else 1))
 
     def _fit(self, task: Task) -> Fitted:

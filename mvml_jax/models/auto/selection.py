@@ -3,19 +3,20 @@
 from collections.abc import Mapping
 
 import numpy as np
-import scipy.optimize
+import scipy
 from jaxtyping import Float
 
 from mvml_jax.data.views import blocks
 from mvml_jax.errors import InputError
 from mvml_jax.models.auto.task import Expert, Task
+from mvml_jax.models.threads import on_all_cores
 
 _PROBE_ROWS, _PROBE_LABELS = 1500, 12
-_FREE_SECONDS = 2.0
-_BUDGET_SECONDS, _ROWS_FOR_A_SECOND = 16.0, 250
-_MOST_BUDGETS = 4
-# The share of the best affordable expert's score that an expert needs, within the budget and beyond it.
-_WITHIN, _BEYOND = 0.65, 1.3
+_FREE_SECONDS, _UNPROBED_SECONDS = 0.7, 4.0
+_BUDGET_SECONDS, _ROWS_FOR_A_SECOND, _MOST_BUDGETS = 16.0, 250, 4
+# Against the best affordable expert: an expert is hopeless, as good, or worth going over the budget for.
+_HOPELESS, _AS_GOOD, _FAR_BETTER = 0.6, 0.9, 1.3
+_LEAST_GAIN = 1.01
 
 
 def worth_fitting(experts: Mapping[str, Expert], task: Task, thorough: bool = False) -> dict[str, Expert]:
@@ -24,17 +25,24 @@ def worth_fitting(experts: Mapping[str, Expert], task: Task, thorough: bool = Fa
     if not prices:
         raise InputError("None of auto's experts can take these views. Leave out fewer with the setting without.")
     budget = max(_BUDGET_SECONDS, len(task) / _ROWS_FOR_A_SECOND, min(prices.values())) * (4 if thorough else 1)
-    prices = {name: price for name, price in prices.items() if price <= _MOST_BUDGETS * budget}
-    dear = [name for name, price in prices.items() if price > (budget if thorough else _FREE_SECONDS)]
-    if dear and len(prices) > 1:
-        sample = _sample(task)
-        probed = [name for name in prices if experts[name].pure or name in dear]
-        explained = {name: Blend({name: experts[name].probe(sample)}, sample).explained for name in probed}
-        best = max((explained[name] for name in probed if prices[name] <= budget), default=0)
-        for name in dear:
-            if explained[name] < best * (_WITHIN if prices[name] <= budget else _BEYOND):
-                del prices[name]
-    return {name: experts[name] for name in prices}
+    kept = [name for name, price in prices.items() if price <= _MOST_BUDGETS * budget]
+    doubtful = [name for name in kept if prices[name] > (budget if thorough else _FREE_SECONDS)]
+    if not doubtful or len(kept) == 1 or sum(prices[name] for name in kept) <= _UNPROBED_SECONDS:
+        return {name: experts[name] for name in kept}
+
+    sample, probed = _sample(task), [name for name in kept if experts[name].pure or name in doubtful]
+    scores = dict(zip(probed, on_all_cores(lambda name: experts[name].probe(sample), probed), strict=True))
+
+    def explained(*names: str) -> float:
+        return Blend({name: scores[name] for name in names if name in scores}, sample).explained
+
+    best = max(explained(name) for name in kept if prices[name] <= budget)
+    for name in sorted(doubtful, key=prices.__getitem__, reverse=True):
+        others, alone = [other for other in kept if other != name], explained(name)
+        adds = alone >= _HOPELESS * best and explained(*kept) >= _LEAST_GAIN * explained(*others)
+        if not (adds or alone >= _AS_GOOD * best if prices[name] <= budget else alone > _FAR_BETTER * best):
+            kept = others
+    return {name: experts[name] for name in kept}
 
 
 class Blend:

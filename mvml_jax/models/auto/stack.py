@@ -11,6 +11,7 @@ from mvml_jax.models.auto.experts.forest import Forest
 from mvml_jax.models.auto.experts.kernel.expert import Kernels
 from mvml_jax.models.auto.experts.linear import Linear
 from mvml_jax.models.auto.task import Evidence, Expert, Opinion, Task
+from mvml_jax.models.threads import on_all_cores
 
 EXPERTS: dict[str, Expert] = {
     "kernel": Kernels(),
@@ -19,15 +20,21 @@ EXPERTS: dict[str, Expert] = {
     "linear": Linear(),
 }
 
+FEW_ROWS = 2500
+
 
 def fit_experts(experts: Mapping[str, Expert], task: Task) -> dict[str, Opinion]:
     """Fit each expert. The user sees which one is at work."""
     prices = np.array([expert.price(task) + 1 for expert in experts.values()])
-    opinions = {}
-    for (name, expert), done in zip(experts.items(), (prices.cumsum() - prices) / prices.sum(), strict=True):
-        task.run.report(f"{name} expert", 0.1 + 0.8 * done)
-        opinions[name] = expert.fit(task)
-    return opinions
+    done = dict(zip(experts, (prices.cumsum() - prices) / prices.sum(), strict=True))
+
+    def fit(name: str) -> Opinion:
+        task.run.report(f"{name} expert", 0.1 + 0.8 * done[name])
+        return experts[name].fit(task)
+
+    # On few rows no expert keeps all cores busy. Methods that train under a job stay in the main thread.
+    together = len(task) <= FEW_ROWS and all(expert.pure for expert in experts.values())
+    return dict(zip(experts, (on_all_cores if together else map)(fit, experts), strict=True))
 
 
 def held_out_evidence(opinions: Mapping[str, Opinion], task: Task) -> Evidence:

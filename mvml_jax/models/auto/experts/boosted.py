@@ -31,6 +31,7 @@ class Boosted(Expert):
         rate: The learning rate.
         rounds: The most trees in a model. A label's folds stop together, once their held-out loss no longer falls.
         width: The most columns that a model reads: those that bear most on its label, outside its fold.
+            Few rows can choose among fewer columns, and support fewer trees, so both limits fall with the rows.
     """
 
     rate: float = 0.1
@@ -38,7 +39,7 @@ class Boosted(Expert):
     width: int = 192
 
     def price(self, task: Task) -> float:
-        cells = min(len(task), _MOST_ROWS) * (50 + min(task.columns().shape[1], self.width))
+        cells = min(len(task), _MOST_ROWS) * (50 + min(task.columns().shape[1], _at_most(self.width, task)))
         return task.targets.shape[1] * (0.05 + 2.5e-7 * cells)
 
     def probe(self, task: Task) -> np.ndarray:
@@ -47,7 +48,7 @@ class Boosted(Expert):
     def fit(self, task: Task) -> Opinion:
         table, generator = task.columns(), task.run.generator(1)
         folds = [(np.sort(generator.permutation(outside)[:_MOST_ROWS]), inside) for outside, inside in task.folds]
-        columns = [table.best(outside, task.targets[outside], self.width) for outside, _ in folds]
+        columns = [table.best(outside, task.targets[outside], _at_most(self.width, task)) for outside, _ in folds]
         logits = np.tile(logit(task.given.rates()), (len(task), 1))
         offsets, bins = logits[0].copy(), int(np.clip(2 * len(task) // table.shape[1], 31, 255))
 
@@ -64,7 +65,9 @@ class Boosted(Expert):
                     held_out.append((inside, table.take(inside, own), own))
             if not boosters:
                 return []
-            rounds, logits[:, label] = self._boost(boosters, held_out, logits[:, label], labels, known * task.weights)
+            rounds, logits[:, label] = _boost(
+                _at_most(self.rounds, task), boosters, held_out, logits[:, label], labels, known * task.weights
+            )
             offsets[label] = 0
             return [
                 boosting.trees_of(booster, rounds, own, label, 1 / len(boosters))
@@ -77,23 +80,28 @@ class Boosted(Expert):
     def evidence(self, state: Any, batch: Batch) -> Evidence:
         return from_logits(boosting.logits(state, batch), jnp)
 
-    def _boost(
-        self, boosters: list[Any], held_out: list[Any], prior: np.ndarray, labels: np.ndarray, weights: np.ndarray
-    ) -> tuple[int, np.ndarray]:
-        """Add trees to all folds of a label. Returns the best count, and the held-out logits at it."""
-        logits, best = prior.copy(), (np.inf, 0, prior)
-        for inside, _, _ in held_out:
-            logits[inside] = 0
-        for done in range(0, self.rounds, _STRIDE):
-            for booster, (inside, features, _) in zip(boosters, held_out, strict=True):
-                before = booster.current_iteration()
-                for _ in range(_STRIDE):
-                    booster.update()
-                if booster.current_iteration() > before:
-                    logits[inside] += booster.predict(features, before, raw_score=True, num_threads=1)
-            loss = weights @ np.logaddexp(0, np.where(labels, -logits, logits))
-            if loss < best[0] * 0.998:
-                best = loss, done + _STRIDE, logits.copy()
-            elif done >= best[1] * 1.1:
-                break
-        return best[1:]
+
+def _at_most(limit: int, task: Task) -> int:
+    return min(limit, max(60, len(task) // 14))
+
+
+def _boost(
+    most: int, boosters: list[Any], held_out: list[Any], prior: np.ndarray, labels: np.ndarray, weights: np.ndarray
+) -> tuple[int, np.ndarray]:
+    """Add trees to all folds of a label. Returns the best count, and the held-out logits at it."""
+    logits, best = prior.copy(), (np.inf, 0, prior)
+    for inside, _, _ in held_out:
+        logits[inside] = 0
+    for done in range(0, most, _STRIDE):
+        for booster, (inside, features, _) in zip(boosters, held_out, strict=True):
+            before = booster.current_iteration()
+            for _ in range(_STRIDE):
+                booster.update()
+            if booster.current_iteration() > before:
+                logits[inside] += booster.predict(features, before, raw_score=True, num_threads=1)
+        loss = weights @ np.logaddexp(0, np.where(labels, -logits, logits))
+        if loss < best[0] * 0.998:
+            best = loss, done + _STRIDE, logits.copy()
+        elif done >= best[1] * 1.1:
+            break
+    return best[1:]

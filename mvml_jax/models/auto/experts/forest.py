@@ -38,7 +38,7 @@ class Forest(Expert):
 
     def price(self, task: Task) -> float:
         tried = _tried(min(task.columns().shape[1], self.width))
-        return 1.5e-7 * self.trees * min(len(task), _MOST_ROWS) * (10 + tried + task.targets.shape[1] / 4)
+        return 3e-7 * self.trees * min(len(task), _MOST_ROWS) * (10 + tried + task.targets.shape[1] / 4)
 
     def probe(self, task: Task) -> np.ndarray:
         return Forest(trees=16, width=256).fit(task).scores

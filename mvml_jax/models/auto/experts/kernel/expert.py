@@ -19,6 +19,7 @@ from mvml_jax.models.auto.task import Evidence, Expert, Opinion, Task, bundle_na
 PARTS = ("search", "repairs", "second", "head", "votes", "markers")
 
 _MARKED_WIDTH = 64
+_MANY_LABELS = 32
 _PROBED_PENALTIES = (0.6, 3.0)
 
 Repair = Callable[[np.ndarray, First], np.ndarray]
@@ -48,8 +49,11 @@ class Kernels(Expert):
     def price(self, task: Task) -> float:
         if not task.bundles:
             return np.inf
+        # No probe of a few labels can see what many gain from each other.
+        if task.targets.shape[1] > _MANY_LABELS:
+            return 0.0
         rows = [len(task.having(views)) for views in task.bundles]
-        return 1 + sum(1.2e-11 * n**3 if n <= self.exact_rows else 3e-11 * n * self.landmarks**2 for n in rows)
+        return 0.5 + sum(1.2e-11 * n**3 if n <= self.exact_rows else 3e-11 * n * self.landmarks**2 for n in rows)
 
     def probe(self, task: Task) -> np.ndarray:
         kernels, found = {views: usual_kernel(task, views) for views in task.bundles}, []

@@ -7,7 +7,6 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from jaxtyping import Array, Float
 
 from mvml_jax.data.views import DEVICE_VALUES, capacity, padded
@@ -79,6 +78,8 @@ def head_logits(head: Head, scores: Float[Array, "rows labels"], masks: Any = (1
 
 @jax.jit
 def _train(head: Head, data: tuple[Array, ...], batches: Array, steps: int, decay: float) -> Head:
+    import optax
+
     scores, targets, *tables = data
     optimiser = optax.adamw(
         lambda step: _LEARNING_RATE * jnp.minimum((step + 1) / 15, 1) * (1 - step / steps), weight_decay=decay

@@ -19,15 +19,19 @@ from mvml_jax.models.auto.experts.kernel.ridge import ExactRidge, gram
 from mvml_jax.models.auto.task import Task
 
 _SAMPLE_ROWS = 1024
+_FEW_ROWS, _NARROW = 4096, 256
+# A narrow kernel is smooth if every fourth row of the sample, as a landmark, keeps this share of its gain.
+_LANDMARK_STEP, _ENOUGH_GAIN = 4, 0.95
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Kernel:
-    """One bundle's kernel."""
+    """One bundle's kernel. If it is `smooth`, a few landmarks do as well as all rows."""
 
     scaling: Scaling
     sharpness: float = 1.0
     penalty: float = 0.6
+    smooth: bool = False
 
     def weighted(self, relevance: Float[np.ndarray, " width"]) -> Self:
         """This kernel with each feature weighted by its relevance."""
@@ -59,6 +63,7 @@ def best_kernel(task: Task, views: tuple[int, ...]) -> Kernel:
 
     trials = map(trial, candidate_scalings(table, rows, task.given.labels))
     least, best, basis, matrix = min(trials, key=lambda tried: tried[0])
+    usual = matrix
     for name, factor, steps in [("penalty", 2.5, 2), ("sharpness", 2.0, 1)]:
         start = best
         for direction in (factor, 1 / factor):
@@ -71,4 +76,10 @@ def best_kernel(task: Task, views: tuple[int, ...]) -> Kernel:
                 least, best = loss, kernel
             if best is not start:
                 break
-    return best
+    if len(rows) <= _FEW_ROWS or table.shape[1] > _NARROW:
+        return best
+    exact, nothing = np.asarray(usual)[: len(sample), : len(sample)], np.square(targets).sum(where=known)
+    centres = np.arange(0, len(sample), _LANDMARK_STEP)
+    near = exact[:, centres] @ np.linalg.solve(exact[centres][:, centres] + 1e-2 * np.eye(len(centres)), exact[centres])
+    gains = [nothing - error(best, basis, own.astype(np.float32)) for own in (near, exact)]
+    return dataclasses.replace(best, smooth=bool(gains[0] >= _ENOUGH_GAIN * gains[1] > 0))

@@ -28,8 +28,10 @@ def fit_second(
     """The `parts` among "second" (a kernel ridge), "votes" and "head". A label counts by its rate to the `-rarity`."""
     mean, generator = first.state["mean"], task.run.generator(7, len(rows))
     emphasis = ((mean + 1 / len(rows)) ** -rarity).astype(np.float32)
-    centres = np.sort(generator.permutation(rows)[:_MOST_CENTRES])
-    state = make_basis(_profile(first.fused[centres] * emphasis, np), room=min(len(task), _MOST_CENTRES))
+    # The scores of few labels span few directions, which few centres cover.
+    most = int(np.clip(64 * len(mean), _MOST_CENTRES // 4, _MOST_CENTRES))
+    centres = np.sort(generator.permutation(rows)[:most])
+    state = make_basis(_profile(first.fused[centres] * emphasis, np), room=min(len(task), most))
     state["emphasis"], own = emphasis, padded(targets[centres], len(state["real"]))
     if "second" in parts:
         state["coefficients"] = _solve(state, own - mean)
