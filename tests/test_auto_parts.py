@@ -173,11 +173,11 @@ def test_row_noise_helps_when_false_candidates_follow_the_true_count_and_else_do
     labels = damage.add_candidates(truth, np.ones_like(truth), 150, random) if in_step else independent
     given = complete(labels, false_rate=labels[~truth].mean())
     noise = RowNoise(probabilities, given)
-    adjusted = noise.adjusted(probabilities, given)
+    adjusted = expit(np.log(probabilities / (1 - probabilities)) + noise.shift(probabilities, given))
     before, after = (average_precision_score(~truth[labels], -p[labels]) for p in (probabilities, adjusted))
     assert after - before > (0.01 if in_step else -0.002)
     flipped = complete(labels ^ (np.arange(30) == 0), false_rate=labels[~truth].mean())
-    np.testing.assert_allclose(noise.adjusted(probabilities, flipped)[:, 0], adjusted[:, 0], atol=1e-4)
+    np.testing.assert_allclose(*(noise.shift(probabilities, own)[:, 0] for own in (flipped, given)), atol=1e-3)
 
 
 def test_the_threshold_is_the_best_for_the_truth_behind_candidates(random):

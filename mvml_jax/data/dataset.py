@@ -13,6 +13,7 @@ from mvml_jax.data.raw import RawView
 from mvml_jax.data.schema import Column, Layout, ViewLayout
 from mvml_jax.errors import InputError
 from mvml_jax.noise.regime import listed_labels
+from mvml_jax.noise.verdicts import Verdicts
 
 _ROW_FIELDS = {
     "trusted": arrays.as_flags,
@@ -49,6 +50,7 @@ class Dataset:
         weights: How much each row counts in training.
         truth_known: Which entries of the truth are known, or None if all are. The truth is False in the others.
         allow_copies: Whether a feature may be a copy of a label.
+        verdicts: What a review found in single entries. Methods see them in the rows that they learn from.
     """
 
     views: tuple[Any, ...]
@@ -70,6 +72,7 @@ class Dataset:
     weights: Float[np.ndarray, " rows"] | None = None
     truth_known: Bool[np.ndarray, "rows labels"] | None = None
     allow_copies: bool = False
+    verdicts: Verdicts = dataclasses.field(default_factory=Verdicts)
 
     @classmethod
     def from_arrays(
@@ -146,6 +149,8 @@ class Dataset:
         for field in ("truth_known", "weights"):
             if (array := getattr(self, field)) is not None:
                 digest.update(field.encode() + array.tobytes())
+        if self.verdicts.answered:
+            digest.update(self.verdicts.fingerprint().encode())
         for view, mask in zip(self.views, self.present.T, strict=True):
             rows = np.flatnonzero(mask)
             if isinstance(view, RawView):

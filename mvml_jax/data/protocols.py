@@ -206,8 +206,8 @@ def inner_split(
     train, validation = _inner_divider(split).hold_out(rest, generator)
     known = np.zeros_like(split.known)
     known[rest] = split.known[rest]
-    labels = split.labels & known
-    return dataclasses.replace(split, train=train, validation=validation, test=test, labels=labels, known=known)
+    seen: dict[str, Any] = {"labels": split.labels & known, "known": known, "verdicts": split.verdicts.among(rest)}
+    return dataclasses.replace(split, train=train, validation=validation, test=test, **seen)
 
 
 def _inner_divider(split: Split) -> Divider:
@@ -262,7 +262,7 @@ class _Source:
             weights=None if data.weights is None else (data.weights / data.weights[seen].mean()).astype(np.float32),
             stratified=self.divider.labels is not None,
             purged=offered - len(seen),
-        )
+        ).reviewed(data.verdicts)
 
 
 def _own_parts(data: Dataset) -> tuple[list[np.ndarray], np.ndarray]:

@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from mvml_jax.noise.regime import listed_labels
+from mvml_jax.noise.verdicts import Verdicts
 
 if TYPE_CHECKING:
     from mvml_jax.jobs.job import Job
@@ -37,6 +38,7 @@ class Split:
             decide. Inner splits inherit it.
         stratified: Whether inner splits spread each label evenly over their parts.
         purged: How many rows were left out of training and validation because they repeat a held-out row.
+        verdicts: What a review found in the training and validation rows. `labels` and `known` already follow it.
     """
 
     index: int
@@ -54,6 +56,7 @@ class Split:
     listed: Bool[Any, " labels"] = None
     stratified: bool = False
     purged: int = 0
+    verdicts: Verdicts = dataclasses.field(default_factory=Verdicts)
 
     def __post_init__(self) -> None:
         if self.listed is None:
@@ -78,6 +81,13 @@ class Split:
         counted = self.known.copy()
         counted[np.concatenate([self.train, self.validation])] |= self.listed
         return counted
+
+    def reviewed(self, verdicts: Verdicts) -> "Split":
+        """With the verdicts on its training and validation rows, and no others. Their zeros do not change `listed`."""
+        if not (own := verdicts.answered.among(np.concatenate([self.train, self.validation]))):
+            return self
+        labels, known = own.applied(self.labels, self.known)
+        return dataclasses.replace(self, labels=labels, known=known, verdicts=own)
 
     def weights_of(self, rows: Int[np.ndarray, " some"]) -> Float[np.ndarray, " some"]:
         """These rows' weights, which are 1 if the data has none."""

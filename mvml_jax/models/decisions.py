@@ -11,6 +11,7 @@ from jaxtyping import Float
 from mvml_jax.data.splits import Split
 from mvml_jax.errors import InputError, listed
 from mvml_jax.models.base import Fitted
+from mvml_jax.noise.calibration import calibrated
 
 # The chance that unrelated labels yield any rule at all, and the fewest groups on which a rule may rest.
 _FALSE_RULE_CHANCE = 0.01
@@ -19,7 +20,6 @@ _FEWEST_GROUPS = 10
 _MARGIN = 1e-6
 # A label with this many positives trusts its own held-out labels and the curve that all labels share equally.
 _BORROWED_POSITIVES = 20
-_FLOOR_SHARE = 0.3
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,10 +29,12 @@ class Rules:
     Attributes:
         within: Pairs of a narrower label and a broader one that it never scores above. They are transitive.
         unannotated: Labels that no training row has a value for. They score 0.
+        calibration: After a review, each label's offset and each label's slope in log odds. They come first.
     """
 
     within: tuple[tuple[int, int], ...] = ()
     unannotated: tuple[int, ...] = ()
+    calibration: tuple[tuple[float, ...], ...] = ()
 
     @classmethod
     def of(cls, split: Split) -> Self:
@@ -43,6 +45,8 @@ class Rules:
 
     def apply(self, scores: Float[Any, "rows labels"]) -> Float[Any, "rows labels"]:
         """The scores, made to obey the rules. They may be NumPy's or, under `jit`, JAX's."""
+        if self.calibration:
+            scores = calibrated(np.float32(self.calibration), scores, scores.__array_namespace__())
         if self.unannotated:
             scores = scores * ~np.isin(np.arange(scores.shape[1]), self.unannotated)
         if not self.within:
@@ -92,10 +96,7 @@ class Objective:
 
     def threshold(self, scores: np.ndarray, truth: np.ndarray, weights: np.ndarray) -> float:
         """The best threshold for weighted entries, given the chance that each is true. 1 flags nothing."""
-        order = np.flatnonzero(weights)[np.argsort(-scores[weights > 0])]
-        falling = scores[order].astype(float)
-        last_of_ties = np.flatnonzero(np.diff(falling, append=-1))
-        hits, flagged = (part[order].cumsum(dtype=float)[last_of_ties] for part in (truth * weights, weights))
+        found, hits, flagged = cuts(scores, truth, weights)
         if not hits.any():
             return 1.0
         if self.kind == "recall":
@@ -104,15 +105,19 @@ class Objective:
             chosen = np.flatnonzero(hits >= self.level * flagged)[-1:]
         else:
             chosen = (hits / (flagged + hits[-1])).argmax(keepdims=True)
-        return next((float(np.append(falling, 0)[at : at + 2].mean()) for at in last_of_ties[chosen]), 1.0)
+        return next(map(float, found[chosen]), 1.0)
 
 
 def thresholds(
-    fitted: Fitted, objective: Objective | None = None, held_out: Float[np.ndarray, "rows labels"] | None = None
+    fitted: Fitted,
+    objective: Objective | None = None,
+    held_out: Float[np.ndarray, "rows labels"] | None = None,
+    truth: Float[np.ndarray, "rows labels"] | None = None,
 ) -> Float[np.ndarray, " labels"]:
     """A threshold for each label: the method's own, or the objective's on `held_out` scores that obey the rules.
 
     A label with no positive in training, or whose precision is out of reach, gets 1, which flags nothing.
+    `truth` is the chance that each label is true, if a review has told more than the labels do.
     """
     split, rows = fitted.run.split, fitted.run.split.learnable
     found = np.full(split.labels.shape[1], fitted.thresholds, float)
@@ -120,7 +125,7 @@ def thresholds(
     if objective is not None and held_out is not None and seen.any():
         rows = np.union1d(rows, split.validation)
         scores, weights = held_out[rows], split.counted[rows] * split.weights_of(rows)[:, None] * seen
-        truth = _truth(scores, split, rows)
+        truth = _truth(scores, split, rows) if truth is None else truth[rows]
         if objective.kind == "micro_f1":
             found[:] = objective.threshold(scores.ravel(), truth.ravel(), weights.ravel())
         else:
@@ -130,20 +135,24 @@ def thresholds(
     return np.where(seen, found, 1.0)
 
 
+def cuts(scores: np.ndarray, truth: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Every threshold between distinct scores, falling, with the weight of the true entries above it and of all."""
+    order = np.flatnonzero(weights)[np.argsort(-scores[weights > 0])]
+    falling = scores[order].astype(float)
+    last_of_ties = np.flatnonzero(np.diff(falling, append=-1))
+    hits, flagged = (part[order].cumsum(dtype=float)[last_of_ties] for part in (truth * weights, weights))
+    return (falling + np.append(falling[1:], 0)[: len(falling)])[last_of_ties] / 2, hits, flagged
+
+
 def _truth(scores: np.ndarray, split: Split, rows: np.ndarray) -> np.ndarray:
-    """The chance that each given label is true.
-
-    Candidates among the lowest scores show the rate of false ones. Where candidates are no commoner than that, they
-    count for nothing. Only the scores' order is used, as some methods predict candidates and others the truth.
-    """
+    """The chance that each given label is true. A candidate counts as far as it rises above the floor of false ones."""
     truth = split.labels[rows].astype(np.float32)
-    doubted = split.counted[rows] & ~split.trusted[rows, None]
-    if split.candidates and truth[doubted].any():
-        from sklearn.isotonic import IsotonicRegression
+    if split.candidates:
+        from mvml_jax.noise.annotations import Annotations
+        from mvml_jax.noise.evidence import Evidence
 
-        given = IsotonicRegression().fit_transform(scores[doubted], truth[doubted])
-        false_rate = min(given[given <= np.quantile(given, _FLOOR_SHARE)].mean(), 0.8 * given.mean())
-        truth[doubted] *= np.maximum(given - false_rate, 0) / (1 - false_rate) / np.maximum(given, 1e-6)
+        given = Annotations.of(split, 0)[rows]
+        truth *= np.where(given.trusted[:, None], 1, Evidence.of(given, scores).above_floor())
     return truth
 
 

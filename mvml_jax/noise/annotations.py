@@ -18,7 +18,7 @@ _FLOOR_SHARE = 0.3
 class Annotations:
     """Some rows' labels. Outside trusted rows, a true label is given with probability `recall`, and a false one
     with its row's false rate, so a label that is true with probability p is given with probability
-    `p * recall + (1 - p) * false rate`.
+    `p * recall + (1 - p) * false rate`. `candidates` says whether the user expects false positives.
     """
 
     labels: Bool[np.ndarray, "rows labels"]
@@ -26,6 +26,7 @@ class Annotations:
     trusted: Bool[np.ndarray, " rows"]
     false_rates: Float[np.ndarray, " rows"]
     recall: float = 1.0
+    candidates: bool = False
 
     @classmethod
     def of(cls, split: "Split", prevalence: float) -> Self:
@@ -33,16 +34,18 @@ class Annotations:
         none_false = np.zeros(len(split.labels), np.float32)
         known, rows = split.counted, np.concatenate([split.train, split.validation])
         if not split.positives_only or split.trusted[rows].all():
-            return cls(split.labels, known, split.trusted, none_false)
+            return cls(split.labels, known, split.trusted, none_false, 1.0, split.candidates)
         listed = split.labels[rows[~split.trusted[rows]]].mean()
         if 0 < prevalence < listed and not split.candidates:
             raise InputError(
                 f"prevalence is {prevalence:g}, but {listed:.3g} of all entries are listed as true. Give at least that."
             )
-        return cls(split.labels, known, split.trusted, none_false, min(1.0, listed / prevalence) if prevalence else 1.0)
+        recall = min(1.0, listed / prevalence) if prevalence else 1.0
+        return cls(split.labels, known, split.trusted, none_false, recall, split.candidates)
 
     def __getitem__(self, rows: Any) -> Self:
-        return type(self)(self.labels[rows], self.known[rows], self.trusted[rows], self.false_rates[rows], self.recall)
+        own = (self.labels[rows], self.known[rows], self.trusted[rows], self.false_rates[rows])
+        return type(self)(*own, self.recall, self.candidates)
 
     def without(self, rows: Bool[np.ndarray, " rows"]) -> Self:
         """These labels, with some rows as if nobody had annotated them."""

@@ -1,8 +1,7 @@
 """What the rest of a row's candidates say about how likely one more candidate is to be false."""
 
 import numpy as np
-import scipy.optimize
-import scipy.special
+import scipy
 from jaxtyping import Float
 
 from mvml_jax.noise.annotations import Annotations
@@ -49,11 +48,8 @@ class RowNoise:
         even = (of_others(odds * free) + odds) / (given.false_rates[:, None] * (of_others(free) + 1))
         return [np.log(even), np.log(count), 1 / count, true / count, np.log(true + 0.3)], odds, even
 
-    def adjusted(self, probabilities: Float[np.ndarray, "rows labels"], given: Annotations) -> np.ndarray:
-        """The probabilities, shifted by what each row's other candidates say. Unknown entries stay."""
-        clues = self._clues(probabilities, given)[0]
-        shift = sum(
-            weight * (clue - mean) for weight, clue, mean in zip(self.weights[1:], clues, self.mean, strict=True)
-        )
-        shifted = scipy.special.expit(scipy.special.logit(probabilities) + shift + self.weights[0])
-        return np.where(given.known & ~given.trusted[:, None], shifted, probabilities).astype(np.float32)
+    def shift(self, probabilities: Float[np.ndarray, "rows labels"], given: Annotations) -> np.ndarray:
+        """What each row's other candidates add to an entry's log odds. It is 0 in unknown and trusted entries."""
+        clues = zip(self.weights[1:], self._clues(probabilities, given)[0], self.mean, strict=True)
+        shift = self.weights[0] + sum(weight * (clue - mean) for weight, clue, mean in clues)
+        return np.where(given.known & ~given.trusted[:, None], shift, 0).astype(np.float32)

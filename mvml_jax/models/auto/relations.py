@@ -4,20 +4,18 @@ import dataclasses
 from typing import Any
 
 import numpy as np
-import scipy.linalg
+import scipy
 import scipy.sparse as sp
 from jaxtyping import Float
 
-from mvml_jax.data.protocols import fold_numbers
 from mvml_jax.data.splits import Run
 from mvml_jax.data.views import BLOCK_VALUES, blocks
 from mvml_jax.models.auto.combiner import Combiner, combine_all, fit_combiner, stretched
 from mvml_jax.models.auto.task import Evidence
+from mvml_jax.noise import evidence as noise_evidence
 from mvml_jax.noise.annotations import Annotations
+from mvml_jax.noise.relations import Surprises
 from mvml_jax.noise.row_noise import RowNoise
-
-_RESIDUAL_PENALTY = 20.0
-_FOLDS = 3
 
 
 class LabelRelations:
@@ -40,8 +38,7 @@ class LabelRelations:
             together += positives.T @ positives
             seen += positives.T @ given.known[block].astype(np.float32)
         others = 1 - np.eye(labels)
-        precision = scipy.linalg.inv(moments + _RESIDUAL_PENALTY * np.eye(labels))
-        self.precision = precision.astype(np.float32)
+        self.surprises = Surprises(moments)
         # The rate of a label beside another, with the judged entry taken out: it was unknown, 0 or 1.
         self.pairs = [
             np.float32(
@@ -53,26 +50,16 @@ class LabelRelations:
     def _residuals(self, rows: Any) -> np.ndarray:
         return np.where(self.given.known[rows], self.given.labels[rows] - self.scores[rows], 0)
 
-    def _surprise(self, rows: Any) -> np.ndarray:
-        """Each residual as predicted from the row's other residuals, by a ridge regression without that row."""
-        residuals, diagonal = self._residuals(rows), self.precision.diagonal()
-        whitened = residuals @ self.precision
-        leverage = (whitened * residuals).sum(axis=1, keepdims=True) - whitened**2 / diagonal
-        surprise = residuals - whitened / diagonal / np.maximum(1 - leverage * self.is_source[rows, None], 1e-3)
-        if self.given.noisy:
-            # The number of candidates tells of the noise, not of the label: weights that sum to zero ignore it.
-            mean_weight = (1 - self.precision.sum(axis=0) / diagonal) / max(len(diagonal) - 1, 1)
-            surprise -= mean_weight * (residuals.sum(axis=1, keepdims=True) - residuals)
-        return surprise
-
     def evidence(self, rows: Any) -> Evidence:
         """The score, the label's rate, and what the row's other labels and their surprises say of it."""
         given, scores = self.given[rows], self.scores[rows]
+        # The number of candidates tells of the noise, not of the label.
+        surprise = self.surprises.of(self._residuals(rows), self.is_source[rows, None], by_count=not self.given.noisy)
         clues = {
             "score": scores,
             "stretched": stretched(scores - given.false_rates[:, None]),
             "prior": np.log(self.rates),
-            "surprise": stretched(self._surprise(rows)),
+            "surprise": stretched(surprise),
         }
         if not self.given.noisy:
             positives = sp.csr_array(given.labels, dtype=np.float32)
@@ -103,26 +90,16 @@ class LabelRelations:
         result = np.empty((len(rows), len(self.rates)), np.float32)
         for block in blocks(len(rows), len(self.rates)):
             given, found = even[rows[block]], combine_all(combiner, self.evidence(rows[block]))
-            found = noise.adjusted(found, given) if noise else found
+            found = scipy.special.expit(scipy.special.logit(found) + noise.shift(found, given)) if noise else found
             result[block] = given.posterior(found) if posterior else found
         return result
 
 
-def refined(
-    held_out: Float[np.ndarray, "rows labels"], run: Run, prevalence: float
-) -> Float[np.ndarray, "rows labels"]:
-    """Held-out probabilities of all rows, refined by their other labels through combiners that did not see the row."""
-    split, rows, generator = run.split, run.split.learnable, run.generator(11)
-    given = Annotations.of(split, prevalence)
-    if split.candidates:
-        found = given[rows].estimate_false_rates(held_out[rows])
-        rates = np.full(len(held_out), found.mean())
-        rates[rows] = found
-        given = dataclasses.replace(given, false_rates=rates)
-    scores = held_out * given.recall + (1 - held_out) * given.false_rates[:, None]
-    fold, result = np.zeros(len(scores), int), np.empty_like(held_out)
-    fold[rows] = fold_numbers(split, rows, run.seed, _FOLDS)
-    for at in range(fold.max() + 1):
-        relations, own = LabelRelations(given, scores, rows[fold[rows] != at]), np.flatnonzero(fold == at)
-        result[own] = relations.probabilities(relations.learn(generator), own, generator)
-    return result
+def refined(held_out: Float[np.ndarray, "rows labels"], run: Run, prevalence: float) -> np.ndarray:
+    """Held-out probabilities of all rows, refined by their other labels."""
+    given = Annotations.of(run.split, prevalence)
+    return np.minimum(
+        scipy.special.expit(noise_evidence.Evidence.of(given, held_out, run.split.groups).logits)
+        / np.float32(given.recall),
+        1,
+    )
