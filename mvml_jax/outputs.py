@@ -21,7 +21,7 @@ Columns: TypeAlias = Sequence[tuple[str, np.ndarray]]
 _FORMULA = re.compile(r"[\t\r]|\s*(?:[=@]|[+-](?!\d+\Z))")
 _BLOCK_CELLS = 2**18
 _SHEET = (2**20 - 1, 2**14)
-_COMPRESSORS = {".gz": "gzip", ".bz2": "bz2", ".xz": "lzma"}
+COMPRESSORS = {".gz": "gzip", ".bz2": "bz2", ".xz": "lzma"}
 # Any other suffix, such as .txt or a temporary file's, names no format, and gets CSV.
 _UNWRITTEN = ".arff .avro .db .h5 .hdf5 .htm .html .mat .ods .orc .pdf .pickle .pkl .sqlite .svm .xls .xml .zip .zst"
 
@@ -74,7 +74,7 @@ class _Unnamed:
 
 
 def _format(path: Path) -> tuple[Callable[[IO[bytes], Columns], None], str | None]:
-    compressor = _COMPRESSORS.get(path.suffix.lower())
+    compressor = COMPRESSORS.get(path.suffix.lower())
     suffix = Path(path.stem if compressor else path).suffix.lower()
     if suffix in _UNWRITTEN.split() or (compressor and suffix in _BINARY):
         raise InputError(f"{path} names a format that is not written. End it with {listed(_TEXT | _BINARY, 20)}.")

@@ -37,7 +37,7 @@ def read(source: Any, options: Options, model: Layout | None) -> Dataset:
     """A file, a data frame, a public set or the demo as a Dataset. With no source, the views' own files."""
     if is_frame(source):
         return to_dataset(_tables(source, options, model), options, "data", model)
-    if source is None and not any(map(_is_file, (options.views or {}).values())):
+    if source is None and not any(map(is_file, (options.views or {}).values())):
         raise InputError("There is no data to read. Give --data=FILE, or --view=NAME=FILE for each view.")
     if not isinstance(source, str | os.PathLike | None):
         raise InputError(f"Cannot load a {type(source).__name__}. Give a path or a frame, or use Dataset.from_arrays.")
@@ -51,12 +51,12 @@ def read(source: Any, options: Options, model: Layout | None) -> Dataset:
         elif not path.is_dir():
             raise _no_file(path, f", or one of {listed(['demo', *named.SETS])}")
     given: list[Any] = [options.labels, *(options.views or {}).values()]
-    files = [paths.local(file) for file in given if _is_file(file)]
+    files = [paths.local(file) for file in given if is_file(file)]
     files = [path, *files] if path else files
-    if any(_format(file, options) in _TABLE_FORMATS.values() for file in files if file.suffix.lower() != ".xml"):
+    if any(format_of(file, options) in _TABLE_FORMATS.values() for file in files if file.suffix.lower() != ".xml"):
         contents = _tables(path, options, model)
     else:
-        contents = matrix_files.read(path, _format(files[0], options), options, model)
+        contents = matrix_files.read(path, format_of(files[0], options), options, model)
     contents.notes[:0] = notes
     return to_dataset(contents, options, uncompressed(files[0]).stem, model)
 
@@ -80,16 +80,16 @@ def _tables(source: Any, options: Options, model: Layout | None) -> Contents:
     from mvml_jax.data.readers.tables.gathering import Sources
 
     options.refuse(VARIABLES_ONLY, "tables")
-    files = {name: file for name, file in (options.views or {}).items() if _is_file(file)}
-    labels_file = _is_file(options.labels) and not str(options.labels).lower().endswith(".xml")
+    files = {name: file for name, file in (options.views or {}).items() if is_file(file)}
+    labels_file = is_file(options.labels) and not str(options.labels).lower().endswith(".xml")
     table_names = [*files, "data", "labels"]
     for name in terms(options.transpose):
         if name not in table_names:
             raise unknown_name("table in --transpose:", name, table_names)
     turned = table_names if options.samples == "columns" else terms(options.transpose)
-    views = {name: _open(file, options, name in turned) for name, file in files.items()}
-    labels = _open(options.labels, options, "labels" in turned) if labels_file else None
-    is_arff = isinstance(source, Path) and _format(source, options) == "arff"
+    views = {name: open_table(file, options, name in turned) for name, file in files.items()}
+    labels = open_table(options.labels, options, "labels" in turned) if labels_file else None
+    is_arff = isinstance(source, Path) and format_of(source, options) == "arff"
     data: Any
     if is_arff:
         data, options = _arff(source, options, not labels_file and not (model and model.views[0].columns))
@@ -97,7 +97,7 @@ def _tables(source: Any, options: Options, model: Layout | None) -> Contents:
         data = frames.as_table(source, "The frame")
         data.objects = None  # The options of `load` are the remedies, as they are for a file.
     else:
-        data = source and _open(source, options, "data" in turned)
+        data = source and open_table(source, options, "data" in turned)
     if hasattr(data, "shape"):
         views, data = {"view1": data, **views}, None
         options = dataclasses.replace(options, views={"view1": str(source), **(options.views or {})})
@@ -122,14 +122,14 @@ def _arff(path: Path, options: Options, find_labels: bool) -> tuple["Table", Opt
     return table, options
 
 
-def _open(file: Any, options: Options, transposed: bool) -> Any:
+def open_table(file: Any, options: Options, transposed: bool) -> Any:
     """A file as a Table or, if it holds one plain matrix, as that."""
     from mvml_jax.data.readers.tables import delimited, formats, headers
 
     path = paths.local(file)
     if not path.is_file() and not path.is_dir():
         raise _no_file(path)
-    kind = _format(path, options)
+    kind = format_of(path, options)
     if kind not in _TABLE_FORMATS.values():
         matrix = matrix_files.read_matrix(path)
         return matrix.T if transposed else matrix
@@ -164,7 +164,7 @@ def _label_table(matrix: Any, source: str, first: "Table", options: Options) -> 
     return Table(source, [*ids, *places], ids, numbers=matrix, places=places)
 
 
-def _is_file(value: Any) -> bool:
+def is_file(value: Any) -> bool:
     """Whether an option's value names a file, and not columns or a variable."""
     if not isinstance(value, str):
         return isinstance(value, os.PathLike)
@@ -174,7 +174,13 @@ def _is_file(value: Any) -> bool:
     return ("." in value and os.path.isfile(path)) or (os.sep in value and os.path.isdir(path))
 
 
-def _format(path: Path, options: Options) -> str:
+def is_table(value: Any, options: Options) -> bool:
+    """Whether a value names a file that `open_table` gives as a Table."""
+    return is_file(value) and format_of(paths.local(value), options) in {*_TABLE_FORMATS.values()} - {"arff"}
+
+
+def format_of(path: Path, options: Options) -> str:
+    """A file's format: the one stated, or that of its name."""
     by_name = "parquet" if path.is_dir() else _FORMATS.get(uncompressed(path).suffix.lower())
     if kind := options.format or by_name:
         return kind

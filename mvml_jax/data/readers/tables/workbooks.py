@@ -24,7 +24,7 @@ def read_table(path: Path, options: Options, transposed: bool) -> Table:
     with unreadable(path, "a workbook"), streams.reopener(path)() as stream:
         _check_sizes(stream, path)
         book = CalamineWorkbook.from_filelike(stream)
-        sheet = _sheet(book, path, options.sheet)
+        sheet = chosen_sheet(book, path, options.sheet)
         rows = sheet.to_python(skip_empty_area=options.skip_rows is None)[options.skip_rows :]
     if not rows:
         raise InputError(f"{path} has no rows of data. Check the file.")
@@ -49,7 +49,7 @@ def _filled(texts: Any) -> bool:
     return texts.null_count < len(texts)
 
 
-def _sheet(book: Any, path: Path, wanted: str | int | None) -> Any:
+def chosen_sheet(book: Any, path: Path, wanted: str | int | None) -> Any:
     names = book.sheet_names
     if wanted is not None:
         numbered = {str(at + 1): name for at, name in enumerate(names)}
