@@ -8,8 +8,8 @@ from test_estimator import Ridge
 
 from mvml_jax import Classifier, Dataset, Fitted, InputError, Method
 from mvml_jax.cli.main import main
+from mvml_jax.data.hashes import row_hashes
 from mvml_jax.data.raw import RawView
-from mvml_jax.estimator import provenance
 
 RANDOM = np.random.default_rng(0)
 TABLE = pd.DataFrame(RANDOM.normal(size=(400, 4)).round(3), columns=["dose", "age", "noise1", "noise2"])
@@ -81,7 +81,7 @@ def test_sparse_features_are_screened_and_hashed_as_dense_ones_are():
     labels = features[:, [77]] * (RANDOM.random((600, 1)) < 0.9)
     model = Classifier(Ridge()).fit(sp.csr_array(features[:400]), labels[:400])
     assert first(model.explain(sp.csr_array(features[400:])), "column") == {"label1": ("view1[77]", "raises")}
-    dense, sparse = (provenance.row_hashes(Dataset.from_arrays(x)) for x in (features, sp.csr_array(features)))
+    dense, sparse = (row_hashes(Dataset.from_arrays(x)) for x in (features, sp.csr_array(features)))
     assert (dense == sparse).all() and len(set(dense)) == len(np.unique(features, axis=0))
 
 

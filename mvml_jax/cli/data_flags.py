@@ -119,7 +119,7 @@ def load_data(flags: argparse.Namespace, **more: Any) -> "Dataset":
     """Read the data that the flags name, and print the reader's notes."""
     from mvml_jax.data.readers import load
 
-    data = load(flags.data, **options(flags), **more)
+    data = load(flags.data, **options(flags), **{"reviewed": getattr(flags, "reviewed", None)} | more)
     for note in data.notes:
         print(f"note: {note}", file=sys.stderr)
     return data

@@ -31,6 +31,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         "--empty_rows", choices=["skip", "count"], default="skip", help="what metrics do with rows that have no label"
     )
     fit_flags.add_objective(parser)
+    fit_flags.add_reviewed(parser)
     protocol_flags.add_flags(parser)
     job_flags.add_flags(parser)
 

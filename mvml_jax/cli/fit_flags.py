@@ -15,6 +15,7 @@ from mvml_jax.errors import InputError
 
 if TYPE_CHECKING:
     from mvml_jax.estimator.fitting import Training
+    from mvml_jax.estimator.storage import Saved
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -24,6 +25,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--seed", type=int, default=0, help="seeds the choice of validation rows and the training")
     protocol_flags.add_flags(parser, "duplicates")
     add_objective(parser)
+    add_reviewed(parser)
     method_flags.add_flags(parser)
 
 
@@ -34,6 +36,27 @@ def add_objective(parser: argparse.ArgumentParser) -> None:
         metavar="micro_f1|macro_f1|recall=P|precision=P",
         help="set thresholds for this from held-out scores; a recall or a precision holds for every label",
     )
+
+
+def add_reviewed(parser: argparse.ArgumentParser, required: bool = False) -> None:
+    """Add --reviewed, which `evaluate` and `correct` have too."""
+    parser.add_argument(
+        "--reviewed",
+        action="extend",
+        nargs="+",
+        required=required,
+        metavar="FILE",
+        help="batches of mvml audit with their verdicts filled in; give all of them, every time",
+    )
+
+
+def resumed(flags: argparse.Namespace) -> tuple["Saved", "Training"]:
+    """The model that --model names, and its Training on --data with the verdicts of --reviewed."""
+    from mvml_jax.estimator import provenance, storage
+
+    saved = storage.load(flags.model, training=True)
+    data = data_flags.load_data(flags, layout=None if flags.labels else saved.model.layout, reviewed=None)
+    return saved, provenance.resumed(saved, data, flags.reviewed)
 
 
 @contextlib.contextmanager

@@ -17,7 +17,7 @@ from absl.flags import argparse_flags
 import mvml_jax
 from mvml_jax.errors import InputError, Interrupted
 
-COMMANDS = ("evaluate", "fit", "predict", "explain", "audit", "describe", "split", "score", "report")
+COMMANDS = ("evaluate", "fit", "predict", "explain", "audit", "correct", "describe", "split", "score", "report")
 BAD_INPUT = 2
 UNFINISHED = 75  # EX_TEMPFAIL: the job stopped early, and the same command continues it.
 

@@ -18,9 +18,12 @@ def suspects(data: Dataset, confidence: Float[np.ndarray, "rows labels"], top: i
     """The audit's columns. Each kind of suspect is ranked on its own, the most doubtful first.
 
     Every given positive is listed. Of the zeros, and of the unknown entries, so is each one that is more likely
-    true than not, and each row's likeliest. `top` keeps the first few of each kind.
+    true than not, and each row's likeliest. Entries that have a verdict, and trusted rows, are left out.
+    `top` keeps the first few of each kind.
     """
-    masks = [data.labels, data.known & ~data.labels, ~data.known]
+    unchecked = ~data.verdicts.answered.mask(data.labels.shape)
+    unchecked &= True if data.trusted is None else ~(data.trusted[:, None] & data.known)
+    masks = [data.labels & unchecked, data.known & ~data.labels & unchecked, ~data.known & unchecked]
     found = []
     for given, mask in zip(KINDS.values(), masks, strict=True):
         if given != "1":

@@ -14,12 +14,14 @@ from sklearn.utils.validation import check_is_fitted
 from mvml_jax import metrics, paths
 from mvml_jax.data.batch import Batch, gather
 from mvml_jax.data.dataset import Dataset
+from mvml_jax.data.readers.verdicts import with_verdicts
 from mvml_jax.data.schema import Layout
 from mvml_jax.encoders.pretrained import Pretrained
 from mvml_jax.errors import InputError
 from mvml_jax.estimator import arguments, audit, explanations, fitting, provenance, storage
 from mvml_jax.estimator.model import Model
 from mvml_jax.estimator.recoding import original_labels
+from mvml_jax.estimator.review import batch as review_batch
 from mvml_jax.models import registry
 from mvml_jax.models.base import Method
 from mvml_jax.models.decisions import Objective
@@ -86,7 +88,9 @@ class Classifier(BaseEstimator):
         self.duplicates = duplicates
         self.allow_copies = allow_copies
 
-    def fit(self, X: Any, y: Any = None, groups: Any = None, *, sample_weight: Any = None) -> Self:
+    def fit(
+        self, X: Any, y: Any = None, groups: Any = None, *, sample_weight: Any = None, reviewed: Any = None
+    ) -> Self:
         """Fit on all rows. Some are held out to choose thresholds and when to stop.
 
         Args:
@@ -95,12 +99,14 @@ class Classifier(BaseEstimator):
             y: A matrix of 1, 0, and NaN for unknown, or each row's list of labels.
             groups: Rows with one value here are held out together.
             sample_weight: How much each row counts.
+            reviewed: Filled batches, as for `review`. The fit learns from the corrected entries too.
         """
         method, objective = registry.create(self.method, self.settings), Objective.parse(self.objective)
         stated = {
             name: getattr(self, name) for name in ("views", "candidates", "allow_copies", "text", "image", "encoders")
         }
         data = arguments.training_data(X, original_labels(y), groups=groups, weights=sample_weight, **stated)
+        data = data if reviewed is None else with_verdicts(data, reviewed)
         seed = self.random_state
         seed = seed if isinstance(seed, int | np.integer) else check_random_state(seed).randint(2**31 - 1)
         training = fitting.fit(data, method, fitting.training_run(data, int(seed), self.duplicates), objective)
@@ -165,21 +171,41 @@ class Classifier(BaseEstimator):
     def held_out_proba_(self) -> Float[np.ndarray, "rows labels"]:
         """Each training row's scores, from fits without its group. Unless the fit gave them, they take five more."""
         check_is_fitted(self)
-        if "held_out" in self._kept:
-            return self._model.rules.apply(self._kept["held_out"])
-        return self._checked_training().held_out
+        return self._model.rules.apply(
+            self._kept["held_out"] if "held_out" in self._kept else self._checked_training().held_out
+        )
 
     @property
     def label_confidence_(self) -> Float[np.ndarray, "rows labels"]:
         """For each training row, the probability that each label is true. It is computed on first use."""
         return self._checked_training().confidence
 
-    def audit(self, top: int | None = None) -> "pd.DataFrame":
-        """The training labels most likely to be wrong, as `mvml audit` lists them: the `top` of each kind."""
+    def audit(self, top: int | None = None, *, batch: int | None = None) -> "pd.DataFrame":
+        """The training labels most likely to be wrong, as `mvml audit` lists them: the `top` of each kind.
+
+        With `batch`, it is one list of so many entries, with an empty `verdict` to fill in for `review`. Its `attrs`
+        hold the errors that probably remain, as `remaining`, and their 90% `interval`.
+        """
         import pandas as pd
 
         training = self._checked_training()
-        return pd.DataFrame(audit.suspects(training.data, training.confidence, top))
+        if batch is None:
+            return pd.DataFrame(audit.suspects(training.data, training.confidence, top))
+        if top is not None:
+            raise InputError("Give top or batch, not both.")
+        return review_batch.Batch.of(training, batch).frame()
+
+    def review(self, batch: Any) -> Self:
+        """Learn from verdicts, with no refit. Later batches, scores and thresholds follow them.
+
+        `batch` is a frame or a file from `audit`, or a list of them. A `verdict` is 1 if the label is true, 0 if it
+        is false, and NaN if there is none. It replaces an earlier verdict on its entry.
+        """
+        training = self._checked_training()
+        training = training.with_data(with_verdicts(training.data, batch))
+        self._training = dataclasses.replace(training, model=self._model).reviewed(Objective.parse(self.objective))
+        self._model = self._training.model
+        return self
 
     def explain(self, X: Any, *, top: int = 10, each_row: bool = False, training: Any = None) -> "pd.DataFrame":
         """The views, columns and words that matter for each label, as `mvml explain` lists them.
@@ -214,13 +240,18 @@ class Classifier(BaseEstimator):
         storage.save(dataclasses.replace(self._saved(), model=model), path)
 
     @classmethod
-    def load(cls, path: paths.Name, method: Method | None = None) -> Self:
-        """Open a saved model. For one of your own Method, pass an instance of it as `method`."""
+    def load(cls, path: paths.Name, method: Method | None = None, *, data: Any = None) -> Self:
+        """Open a saved model. For one of your own Method, pass an instance of it as `method`.
+
+        To `audit` and `review`, it needs the `X` that it was fitted on as `data`.
+        """
         saved = storage.load(path, method, training=True)
         model = saved.model
         name = registry.name_of(model.method) if method is None else method
         fresh = cls(name, settings=registry.settings_of(model.method), **_reading(model), **saved.parameters)
-        return fresh._adopt(model, None, saved.training)
+        if data is None:
+            return fresh._adopt(model, None, saved.training)
+        return fresh._adopt(model, provenance.resumed(saved, arguments.new_data(data, model.layout)), {})
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         settings = self.settings if deep and isinstance(self.settings, Mapping) else {}
@@ -279,7 +310,9 @@ class Classifier(BaseEstimator):
     def _checked_training(self) -> fitting.Training:
         check_is_fitted(self)
         if self._training is None:
-            raise NotFittedError("A saved model does not keep its training rows, which this needs. Fit again.")
+            raise NotFittedError(
+                "A saved model does not keep its training rows, which this needs. Load it with data=X."
+            )
         return self._training
 
 

@@ -10,6 +10,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from mvml_jax.data.dataset import Dataset
+from mvml_jax.data.hashes import row_hashes
 from mvml_jax.data.protocols import out_of_fold_splits
 from mvml_jax.data.scaling import fit_scaler, scale
 from mvml_jax.data.views import blocks, dense
@@ -26,7 +27,7 @@ _ENOUGH_NEW_ROWS = 50
 
 def training_among(saved: Saved, data: Dataset, given: Dataset | None) -> Training | None:
     """A saved model's Training: from the rows `given` as such, or else from `data` if it holds them all."""
-    if given is None and not (saved.training and np.isin(saved.training["hashes"], provenance.row_hashes(data)).all()):
+    if given is None and not (saved.training and np.isin(saved.training["hashes"], row_hashes(data)).all()):
         return None
     return provenance.recalled(saved, given or data)
 
@@ -38,7 +39,7 @@ def overall(saved: Saved, data: Dataset, training: Training | None, top: int) ->
     is fitted again without a fifth of the training rows, and measured on those.
     """
     model, seen = saved.model, saved.training.get("hashes", np.zeros(0, np.uint64))
-    state, hashes = model.device_state, provenance.row_hashes(data)
+    state, hashes = model.device_state, row_hashes(data)
     rows = np.flatnonzero(~np.isin(hashes, seen))
     if not len(seen):
         which = "rows. This model cannot tell its training rows, so give it new ones"

@@ -16,8 +16,9 @@ from mvml_jax.data.splits import Run
 from mvml_jax.errors import InputError, listed
 from mvml_jax.estimator.model import Model, finite
 from mvml_jax.jobs import compile_cache
-from mvml_jax.models import decisions
+from mvml_jax.models import decisions, reviewing
 from mvml_jax.models.base import Fitted, Method
+from mvml_jax.noise.model import NoiseModel
 
 _RANGE_ROWS = 50_000
 
@@ -32,14 +33,48 @@ class Training:
 
     @functools.cached_property
     def held_out(self) -> Float[np.ndarray, "rows labels"]:
-        """Each row's scores from a fit that did not learn from its group."""
-        return self.model.rules.apply(self._ask(self.model.method.held_out))
+        """Each row's scores from a fit that did not learn from its group, before any calibration by verdicts."""
+        if self.fitted.held_out is not None:
+            return self.fitted.held_out
+        return dataclasses.replace(self.model.rules, calibration=()).apply(self._ask(self.model.method.held_out))
 
     @functools.cached_property
     def confidence(self) -> Float[np.ndarray, "rows labels"]:
-        """The probability that each label of each row is true, from evidence that leaves that label out."""
-        if type(self.model.method).confidence is Method.confidence:
-            return self.held_out
+        """The probability that each label of each row is true, given the labels, the scores and the verdicts."""
+        return self.noise_model().confidence()
+
+    @functools.cached_property
+    def whole_run(self) -> Run:
+        """The run with the labels and verdicts of all rows, those too that it could not learn from."""
+        run, data = self.fitted.run, self.data
+        seen = np.isin(np.arange(len(data)), np.concatenate([run.split.train, run.split.validation]))[:, None]
+        masks = np.where(seen, run.split.labels, data.labels), np.where(seen, run.split.known, data.known)
+        labels, known = data.verdicts.applied(*masks)
+        split = dataclasses.replace(run.split, labels=labels, known=known, verdicts=data.verdicts)
+        return dataclasses.replace(run, split=split)
+
+    def noise_model(self) -> NoiseModel:
+        """The noise model of the training rows. A user's method with its own `confidence` gives it the evidence."""
+        method = self.model.method
+        own = not type(method).confidence.__module__.startswith("mvml_jax.")
+        scores = self._own_confidence if own else self.held_out
+        return reviewing.noise_model(method, self.whole_run, scores)
+
+    def with_data(self, data: Dataset) -> "Training":
+        """For the same rows with more verdicts. The model stays as it is."""
+        return Training(self.model, data, dataclasses.replace(self.fitted, held_out=self.held_out))
+
+    def reviewed(self, objective: decisions.Objective | None) -> "Training":
+        """With a model whose scores and thresholds follow the verdicts. Nothing is fitted again."""
+        if not self.data.verdicts.answered:
+            return self
+        model, whole = self.model, dataclasses.replace(self.fitted, run=self.whole_run)
+        rules, thresholds = reviewing.decided(model.method, whole, self.held_out, model.rules, objective)
+        model = dataclasses.replace(model, rules=rules, thresholds=thresholds)
+        return dataclasses.replace(self.with_data(self.data), model=model)
+
+    @functools.cached_property
+    def _own_confidence(self) -> np.ndarray:
         return self._ask(self.model.method.confidence)
 
     @compile_cache.in_use()
@@ -80,4 +115,4 @@ def fit(data: Dataset, method: Method, run: Run, objective: decisions.Objective 
     sample = run.split.learnable[:: 1 + len(data) // _RANGE_ROWS]
     novelty = fit_novelty(views, data.present, sample)
     model = Model(method, state, thresholds, data.label_names, layout_of(data), tuple(notes), rules, encoding, novelty)
-    return Training(model, data, dataclasses.replace(fitted, state=None))
+    return Training(model, data, dataclasses.replace(fitted, state=None)).reviewed(objective)

@@ -161,7 +161,12 @@ def _restore(folder: Path, record: dict[str, Any], method: Method, training: boo
         names,
         Layout.from_json(record["layout"]),
         tuple(record["notes"]),
-        Rules(tuple(map(tuple, record["rules"]["within"])), tuple(record["rules"]["unannotated"])),
+        Rules(
+            **{
+                name: tuple(tuple(v) if isinstance(v, list) else v for v in own)
+                for name, own in record["rules"].items()
+            }
+        ),
         Encoding.restored(record["encoding"], arrays),
         jax.tree.map(arrays.__getitem__, record.get("novelty")),
     )

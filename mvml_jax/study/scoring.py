@@ -9,7 +9,7 @@ import numpy as np
 from mvml_jax import encoders
 from mvml_jax.data.dataset import Dataset
 from mvml_jax.data.splits import Split
-from mvml_jax.models import decisions, importance
+from mvml_jax.models import decisions, importance, reviewing
 from mvml_jax.models.base import Fitted, Method
 from mvml_jax.study.measuring import measure
 from mvml_jax.study.records import Record, TestRows
@@ -91,10 +91,15 @@ def score_fitted(
     if fitted.failure:
         return record, None
     split, thresholds, rules = fitted.run.split, fitted.thresholds, decisions.Rules()
-    if objective := decisions.Objective.parse(record.options.get("objective")):
+    objective = decisions.Objective.parse(record.options.get("objective"))
+    if objective or split.verdicts:
         fitted.run.report("thresholds", 1)
-        rules = decisions.Rules.of(split)
-        thresholds = decisions.thresholds(fitted, objective, rules.apply(method.held_out(data.views, fitted)))
+        rules = decisions.Rules.of(split) if objective else rules
+        held_out = rules.apply(method.held_out(data.views, fitted))
+        if split.verdicts:
+            rules, thresholds = reviewing.decided(method, fitted, held_out, rules, objective)
+        else:
+            thresholds = decisions.thresholds(fitted, objective, held_out)
 
     def scores(rows: np.ndarray, present: np.ndarray = split.present) -> np.ndarray:
         return rules.apply(np.asarray(method.scores(fitted.state, data.views, present, rows), np.float32))

@@ -1,0 +1,1 @@
+"""Reviewing labels: batches of entries for people, the page that shows them, and corrected tables."""
