@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import jax
 import numpy as np
@@ -53,8 +53,17 @@ def slurm_devices(environment: Mapping[str, str]) -> list[int] | None:
 
 def all_agree(mine: bool = True) -> bool:
     """Wait for every host to come here, and say whether each gave True."""
+    return bool(_gathered([mine]).all())
+
+
+def all_equal(mine: Sequence[int]) -> bool:
+    """Wait for every host to come here, and say whether all gave the same numbers."""
+    return bool((_gathered(mine) == mine).all())
+
+
+def _gathered(mine: Sequence[int]) -> np.ndarray:
     if jax.process_count() == 1:
-        return mine
+        return np.array([mine])
     from jax.experimental import multihost_utils
 
-    return bool(multihost_utils.process_allgather(np.int32(mine)).all())
+    return np.asarray(multihost_utils.process_allgather(np.array(mine, np.int32)))

@@ -5,6 +5,8 @@ import json
 from collections.abc import Mapping
 from typing import Any, Self
 
+import jax
+
 from mvml_jax import files, paths
 from mvml_jax.data.splits import Run
 from mvml_jax.jobs import compile_cache, runtime
@@ -26,6 +28,7 @@ class Job:
         identity: What must not change between starts, as JSON values.
         checkpoint_seconds: The time between checkpoints. By default five minutes, or more if saving is slow.
         defaults: The values of names that were not yet part of the identity when the folder was made.
+        together: Whether the hosts that have joined all train each network run together. Only the first then writes.
     """
 
     def __init__(
@@ -34,10 +37,13 @@ class Job:
         identity: Mapping[str, Any] | None = None,
         checkpoint_seconds: float | None = None,
         defaults: Mapping[str, Any] | None = None,
+        together: bool = False,
     ) -> None:
         self.folder = None if folder is None else paths.output_folder(folder)
         self.identity, self.defaults = identity or {}, defaults or {}
-        self.checkpoints = Checkpoints(self.folder and self.folder / "checkpoints", checkpoint_seconds)
+        self.together = together and jax.process_count() > 1
+        self.writes = not self.together or jax.process_index() == 0
+        self.checkpoints = Checkpoints(self.folder and self.folder / "checkpoints", checkpoint_seconds, self.writes)
         self.progress, self.signals = Progress(), Signals()
         self._log: EpochLog | None = None
         self._exits = contextlib.ExitStack()
@@ -48,8 +54,9 @@ class Job:
             exits.enter_context(compile_cache.in_use())
             if self.folder is not None:
                 exits.enter_context(claimed(self.folder, self.identity, self.defaults))
-                self._log = exits.enter_context(contextlib.closing(EpochLog(own_file(self.folder, "log", ".jsonl"))))
                 exits.enter_context(self.signals.handled())
+            if self.folder is not None and self.writes:
+                self._log = exits.enter_context(contextlib.closing(EpochLog(own_file(self.folder, "log", ".jsonl"))))
             exits.callback(self.progress.close)
             self._exits = exits.pop_all()
         return self

@@ -1,4 +1,4 @@
-"""The signals that stop a job: at once, or at the end of an epoch where there is work to save."""
+"""The signals that stop a job: at once, or after the steps in hand where there is work to save."""
 
 import contextlib
 import signal

@@ -21,6 +21,7 @@ from mvml_jax.jobs.folder import stored_identity
 from mvml_jax.jobs.job import Job
 from mvml_jax.metrics import DEFAULT_METRIC
 from mvml_jax.models.decisions import Objective
+from mvml_jax.models.networks.network import Network
 from mvml_jax.study import columns, description, plan, records, scoring
 from mvml_jax.study.plan import Entry
 from mvml_jax.study.records import Record
@@ -95,13 +96,16 @@ def evaluate(
     config |= {"seeds": seeds, "metric": shown, "shard": shard, "flags": list(flags)}
 
     identity = description.identity(about["hash"], rules, empty_rows)
-    with Job(folder, identity, checkpoint_seconds, description.EARLIER) as job:
+    # With more hosts than runs, they all train each run together. Only networks can be trained so.
+    few = len(range(len(table) * len(splits) * seeds)[share::shares]) < jax.process_count()
+    together = few and all(isinstance(entry.method, Network) for entry in table)
+    with Job(folder, identity, checkpoint_seconds, description.EARLIER, together) as job:
         stored = records.load_all(folder) if folder else []
         _refuse_other_splits(folder, stored, splits)
         table = plan.among(table, stored)
         every = [(entry, entry.run(split, seed)) for entry in table for split in splits for seed in range(seeds)]
         wanted = every[share::shares]
-        mine = _unfinished(folder, stored, wanted[jax.process_index() :: jax.process_count()])
+        mine = _unfinished(job, stored, wanted if together else wanted[jax.process_index() :: jax.process_count()])
         if folder and flags and jax.process_index() == 0:
             with files.replacing(folder / "flags.txt") as file:
                 file.write("".join(f"{flag}\n" for flag in flags).encode(errors="surrogateescape"))
@@ -114,7 +118,7 @@ def evaluate(
         with contextlib.closing(trainer.outcomes(mine)) as outcomes:
             for record, test in outcomes:
                 found[record.name] = record
-                if folder:
+                if folder and job.writes:
                     records.save(folder, record, test)
         if folder and jax.process_count() > 1:
             found |= _from_all_hosts(folder, [_name(*pair) for pair in wanted])
@@ -153,13 +157,14 @@ def _name(entry: Entry, run: Run) -> str:
     return records.run_name(entry.key, run.split.index, run.seed)
 
 
-def _unfinished(folder: Path | None, stored: list[Record], runs: list[tuple[Entry, Run]]) -> list[tuple[Entry, Run]]:
+def _unfinished(job: Job, stored: list[Record], runs: list[tuple[Entry, Run]]) -> list[tuple[Entry, Run]]:
     """The runs to train. One that failed, perhaps for a shortage of memory, is tried again after the others."""
     failed = {record.name: bool(record.failure) for record in stored}
     again = [pair for pair in runs if failed.get(_name(*pair))]
-    if folder:
+    hosts.all_agree()  # Hosts that train together must all have read the same records.
+    if job.folder and job.writes:
         for pair in again:
-            records.path_of(folder, _name(*pair)).unlink()
+            records.path_of(job.folder, _name(*pair)).unlink()
     hosts.all_agree()  # No host may take an old failure for another host's new result.
     return [pair for pair in runs if _name(*pair) not in failed] + again
 

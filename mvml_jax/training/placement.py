@@ -1,9 +1,9 @@
-"""Placing runs on this process's devices, and the features in their memory."""
+"""Placing runs on devices, and the features in their memory."""
 
 import dataclasses
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -48,35 +48,54 @@ def size_of(tree: Any) -> int:
 
 @dataclasses.dataclass(frozen=True)
 class Placement:
-    """A group of `devices x each` runs, sharded along the run axis. Runs exchange nothing."""
+    """A group of `devices x each` runs, sharded along the run axis. Runs exchange nothing.
+
+    With a `span` above 1, a run has that many devices. Each holds all of its state and a share of every batch.
+    The programs stay written for the whole batch, and the compiler adds the exchanges that they need.
+    """
 
     devices: int
     each: int
+    span: int = 1
 
     @classmethod
-    def for_runs(cls, runs: int, room: int) -> "Placement":
+    def for_runs(cls, runs: int, room: int, span: int = 1) -> "Placement":
         """The smallest group that takes `runs` in the fewest turns, with at most `room` runs on a device."""
-        devices = min(runs, jax.local_device_count())
+        if span > jax.local_device_count():
+            return cls(1, 1, span)
+        devices = min(runs, jax.local_device_count() // span)
         turns = math.ceil(runs / (devices * max(1, min(room, most_runs_on_a_device()))))
-        return cls(devices, math.ceil(runs / (devices * turns)))
+        return cls(devices, math.ceil(runs / (devices * turns)), span)
 
     @property
     def width(self) -> int:
         return self.devices * self.each
 
+    @property
+    def spans_hosts(self) -> bool:
+        return self.span > jax.local_device_count()
+
     def groups_at_once(self, room: int) -> int:
         """On CPU a step is too small to keep several cores busy, so each core takes a group, memory allowing."""
-        if jax.default_backend() != "cpu":
+        if jax.default_backend() != "cpu" or self.span > 1:
             return 1
         return max(1, min(cores() // self.devices, room // self.each))
 
-    def sharding(self, *axes: str) -> NamedSharding:
-        return NamedSharding(Mesh(np.array(jax.local_devices()[: self.devices]), ("runs",)), PartitionSpec(*axes))
+    def sharding(self, *axes: str | None) -> NamedSharding:
+        """Over the axes "runs" and "rows"."""
+        devices = (jax.devices() if self.spans_hosts else jax.local_devices())[: self.devices * self.span]
+        return NamedSharding(Mesh(np.reshape(devices, (self.devices, -1)), ("runs", "rows")), PartitionSpec(*axes))
 
-    def stack(self, trees: list[Any]) -> Any:
-        """One tree for each run, as one tree on the devices. A short group repeats its last run."""
-        padded = trees + trees[-1:] * (self.width - len(trees))
-        return jax.device_put(jax.tree.map(lambda *leaves: np.stack(leaves), *padded), self.sharding("runs"))
+    def stacked(self, trees: Sequence[Any]) -> Any:
+        """One tree for each run, as one tree on the host. A short group repeats its last run."""
+        return jax.tree.map(lambda *leaves: np.stack(leaves), *trees, *[trees[-1]] * (self.width - len(trees)))
+
+    def stack(self, trees: Sequence[Any]) -> Any:
+        """One tree for each run, as one tree on the devices."""
+        stacked, runs = self.stacked(trees), self.sharding("runs")
+        if self.spans_hosts:  # device_put would have the hosts compare their copies.
+            return jax.tree.map(lambda x: jax.make_array_from_callback(x.shape, runs, x.__getitem__), stacked)
+        return jax.device_put(stacked, runs)
 
     def abstract(self, tree: Any) -> Any:
         """The shapes that `stack` would give for trees like this one."""
@@ -98,5 +117,8 @@ class Placement:
 
         runs = self.sharding("runs")
         specs = (runs.spec,) * own + (PartitionSpec(),) * shared
-        mapped = jax.shard_map(on_device, mesh=runs.mesh, in_specs=specs, out_specs=runs.spec, check_vma=False)
+        by_hand = {"runs"} if self.span > 1 else {"runs", "rows"}
+        mapped = jax.shard_map(
+            on_device, mesh=runs.mesh, in_specs=specs, out_specs=runs.spec, axis_names=by_hand, check_vma=False
+        )
         return runtime.jit(mapped if self.devices > 1 else on_device, effort, donate_argnums=0, out_shardings=runs)

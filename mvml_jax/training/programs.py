@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from mvml_jax.jobs.runtime import Effort
-from mvml_jax.training import steps
+from mvml_jax.training import delivery, steps
 from mvml_jax.training.feed import Block
 from mvml_jax.training.placement import Placement, size_of
 
@@ -19,17 +19,24 @@ _BRIEF_RUN = 8e8
 class Programs:
     """`steps.start`, `steps.advance` and `steps.review` for a group. A call waits for its own compilation."""
 
-    def __init__(self, place: Placement, shapes: Any, features: Any, total_steps: int) -> None:
+    def __init__(self, place: Placement, shapes: Any, views: Any, resident: bool, total_steps: int) -> None:
         weights, context, chunk, validation = shapes
         state = place.abstract(jax.eval_shape(steps.start, weights, context))
-        weights, context, chunk, validation = place.abstract(shapes)
-        if features is not None:
-            features = tuple(jax.ShapeDtypeStruct(shape, jnp.float32, sharding=place.sharding()) for shape in features)
-        advance = functools.partial(steps.advance, total_steps=total_steps)
+        weights, context = place.abstract((weights, context))
+        whole = tuple(jax.ShapeDtypeStruct(shape, jnp.float32, sharding=place.sharding()) for shape in views)
+        features, widths = (whole, None) if resident else (None, [shape[1] for shape in views])
+        chunk, validation = (delivery.abstract(place, block, widths) for block in (chunk, validation))
+
+        def advance(state: steps.State, context: steps.Context, chunk: Block, features: Any) -> Any:
+            return steps.advance(state, context, delivery.spread(place, chunk), features, total_steps=total_steps)
+
+        def review(state: steps.State, context: steps.Context, validation: Block, features: Any) -> Any:
+            return steps.review(state, context, delivery.spread(place, validation), features)
+
         brief = size_of(shapes[0]) * total_steps < _BRIEF_RUN
         programs: list[tuple[str, Any, tuple[Any, ...], int, Effort]] = [
             ("advance", advance, (state, context, chunk, features), 3, "less" if brief else "full"),
-            ("review", steps.review, (state, context, validation, features), 3, "least" if brief else "full"),
+            ("review", review, (state, context, validation, features), 3, "least" if brief else "full"),
             ("start", steps.start, (weights, context), 2, "least"),
         ]
         self.traced, self.compiled = {}, {}
@@ -68,15 +75,16 @@ def compiled_for(
     context: steps.Context,
     chunk: Block,
     validation: Block,
-    features: tuple[tuple[int, ...], ...] | None,
+    views: tuple[tuple[int, ...], ...],
+    resident: bool,
     total_steps: int,
 ) -> Programs:
-    """The programs for runs whose arrays are shaped like these, and whose resident views like `features`."""
+    """The programs for runs whose arrays are shaped like these, and whose views have these shapes."""
     leaves, structure = jax.tree.flatten((weights, context, chunk, validation))
     shapes = tuple(jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in leaves)
-    return _cached(place, structure, shapes, features, total_steps)
+    return _cached(place, structure, shapes, views, resident, total_steps)
 
 
 @functools.lru_cache(maxsize=32)
-def _cached(place: Placement, structure: Any, shapes: Any, features: Any, total_steps: int) -> Programs:
-    return Programs(place, jax.tree.unflatten(structure, shapes), features, total_steps)
+def _cached(place: Placement, structure: Any, shapes: Any, views: Any, resident: bool, total_steps: int) -> Programs:
+    return Programs(place, jax.tree.unflatten(structure, shapes), views, resident, total_steps)
