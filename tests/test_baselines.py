@@ -140,11 +140,11 @@ def test_mtds_two_losses_equal_their_definitions():
 def test_every_parameter_of_a_network_baseline_gets_a_finite_gradient(name):
     network, run = registry.create(name, {"hidden": 8, "embedding": 8, "dropout": 0}), Run(SPLIT)
     constants, feed = network.prepare(DATA.views, run), Feed(DATA.views, run, 64, 1)
-    block = jax.tree.map(lambda x: x[0], next(feed.epoch(0, dataclasses.replace(feed.shape, slots=64), False)))
+    block = jax.tree.map(lambda x: x[0], next(feed.epoch(0, dataclasses.replace(feed.shape, slots=64))))
     weights = network.init(network.layout(constants), np.random.default_rng(0))
 
     def loss(weights):
-        inputs, targets = block.opened(None, scalers(constants))
+        inputs, targets = block.opened(jax.device_put(DATA.views), scalers(constants))
         total, parts = network.loss(weights, constants, inputs, targets, jax.random.key(0))
         return total, (parts, network.module(constants).apply({"params": weights}, inputs).channels[0])
 

@@ -28,8 +28,8 @@ def first_batch(method):
     generator = np.random.default_rng(0)
     weights = jax.tree.map(lambda leaf: generator.normal(0, 0.3, leaf.shape).astype("f"), method.layout(constants))
     shape = type(feed.shape)(**vars(feed.shape) | {"slots": 12})
-    block = jax.tree.map(lambda x: x[0], next(feed.epoch(0, shape, resident=False)))
-    return weights, constants, *block.opened(None, scalers(constants))
+    block = jax.tree.map(lambda x: x[0], next(feed.epoch(0, shape)))
+    return weights, constants, *block.opened(jax.device_put(DATA.views), scalers(constants))
 
 
 def dense(layer, values, at=()):

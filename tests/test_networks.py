@@ -59,8 +59,8 @@ def test_every_parameter_gets_a_gradient_and_packing_changes_nothing(name):
     constants = method.prepare(DATA.views, run)
     weights = method.init(method.layout(constants), run.generator())
     feed = Feed(DATA.views, run, 32, 1)
-    block = jax.tree.map(lambda x: x[0], next(feed.epoch(0, feed.shape, resident=False)))
-    packed, targets = block.opened(None, steps.scalers(constants))
+    block = jax.tree.map(lambda x: x[0], next(feed.epoch(0, feed.shape)))
+    packed, targets = block.opened(jax.device_put(DATA.views), steps.scalers(constants))
     rows = int(packed.count)
     assert packed.used.shape[1] < rows < 32
     views = [packed.unpack(np.stack([view] * 3))[:rows, at] for at, view in enumerate(packed.views)]
@@ -76,9 +76,14 @@ def test_every_parameter_gets_a_gradient_and_packing_changes_nothing(name):
 def test_loss_and_gradients_agree_compiled_and_eager():
     method, run = registry.create("dcl_rehc", SMALL), Run(SPLITS[0])
     constants, feed = method.prepare(DATA.views, run), Feed(DATA.views, run, 32, 1)
-    block = jax.tree.map(lambda x: x[0], next(feed.epoch(0, feed.shape, resident=False)))
+    block = jax.tree.map(lambda x: x[0], next(feed.epoch(0, feed.shape)))
     weights = method.init(method.layout(constants), run.generator())
-    arguments = weights, constants, *block.opened(None, steps.scalers(constants)), jax.random.key(0)
+    arguments = (
+        weights,
+        constants,
+        *block.opened(jax.device_put(DATA.views), steps.scalers(constants)),
+        jax.random.key(0),
+    )
     function = jax.value_and_grad(method.loss, has_aux=True)
     assert_trees_close(jax.jit(function)(*arguments), function(*arguments), rtol=1e-3, atol=2e-6)
 
@@ -164,7 +169,7 @@ def test_each_epoch_deals_every_training_row_and_view_once(views, batch_size, mo
     split = Protocol(missing_views=0.5 if views > 1 else 0).splits(data)[0]
     feed, firsts = Feed(data.views, Run(split), batch_size, 5), set()
     for epoch in range(5):
-        chunks = [chunk.inputs for chunk in feed.epoch(epoch, feed.shape, resident=True)]
+        chunks = [chunk.inputs for chunk in feed.epoch(epoch, feed.shape)]
         firsts.add(frozenset(chunks[0].views[0][0].tolist()))
         for view in range(views):
             dealt = np.concatenate([chunk.views[view][chunk.used[:, view]] for chunk in chunks])

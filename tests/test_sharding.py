@@ -11,6 +11,7 @@ import jax
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+from mvml_jax import Classifier
 from mvml_jax.cli.main import main
 from mvml_jax.data.demo import demo
 from mvml_jax.data.protocols import Protocol
@@ -40,7 +41,7 @@ def shared(numbers, view, index):
 Job.log, delivery._share = logged, shared
 sys.exit(main(sys.argv[2:]))
 """
-SMALL = ["--data=demo", "--epochs=6", "--set=hidden=16"]
+SMALL = ["--data=demo", "--epochs=6", "--set=hidden=16", "--set=batch_size=352"]
 
 
 def run_all(*commands, devices=1, status=0):
@@ -87,6 +88,14 @@ def test_a_run_passes_from_two_hosts_to_four_devices_to_one_with_the_numbers_of_
     assert main(moved) == main([*study, f"--out={tmp_path / 'alone'}"]) == 0
     assert "instance_contrast" in (tmp_path / "moved/log.jsonl").read_text()
     assert_allclose(curves(tmp_path / "moved"), curves(tmp_path / "alone"), rtol=1e-3)
+
+
+def test_two_hosts_fit_the_model_of_one(tmp_path):
+    fit = ["fit", "--data=demo", "--method=mlp", "--epochs=2", "--set=hidden=16", "--set=batch_size=448"]
+    run_all(*([0, *fit, f"--out={tmp_path / 'two'}", *host] for host in two_hosts()))
+    assert main([*fit, f"--out={tmp_path / 'one'}"]) == 0
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["one", "two"]
+    assert_allclose(*(Classifier.load(tmp_path / name).predict_proba(demo()) for name in ("two", "one")), atol=1e-4)
 
 
 def test_two_runs_share_six_devices_whose_count_does_not_divide_the_batch(tmp_path):

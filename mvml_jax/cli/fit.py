@@ -7,7 +7,7 @@ import argparse
 import sys
 from pathlib import Path
 
-from mvml_jax.cli import data_flags, fit_flags
+from mvml_jax.cli import data_flags, fit_flags, job_flags
 from mvml_jax.errors import InputError
 
 
@@ -15,9 +15,16 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", required=True, metavar="MODEL", help="a new folder, or an earlier model to replace")
     parser.add_argument("--model", help="fit nothing: carry the verdicts of --reviewed into this saved model")
     fit_flags.add_flags(parser)
+    job_flags.add_flags(parser, shards=False)
 
 
 def run(flags: argparse.Namespace) -> None:
+    if flags.model and flags.distributed:
+        raise InputError("With --model nothing is trained, so there is no work for other hosts. Drop --distributed.")
+    job_flags.join(flags)
+
+    import jax
+
     from mvml_jax.estimator import provenance, storage
 
     folder = storage.check_destination(flags.out, [own for own in data_flags.inputs(flags) if own is not flags.model])
@@ -25,6 +32,8 @@ def run(flags: argparse.Namespace) -> None:
         _review(flags, folder)
         return
     with fit_flags.trained(flags, folder) as training:
+        if jax.process_index():
+            return
         parameters = storage.parameters(training.data, flags.seed, flags.objective, flags.duplicates)
         storage.save(storage.Saved(training.model, parameters, provenance.kept(training)), folder)
     print(f"Saved the model, with {len(training.model.label_names):,} labels, in {flags.out}.", file=sys.stderr)

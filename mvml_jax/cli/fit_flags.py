@@ -64,14 +64,21 @@ def trained(flags: argparse.Namespace, out: Path | None) -> Iterator["Training"]
     """Fit as the flags say. Checkpoints go beside `out` until the block ends, so that a stopped job can go on."""
     settings = method_flags.settings(flags)
 
+    import jax
+
     from mvml_jax.data.leaks import refuse_copies
     from mvml_jax.estimator import fitting
     from mvml_jax.jobs import folder, runtime
     from mvml_jax.jobs.job import Job
     from mvml_jax.models import registry
     from mvml_jax.models.decisions import Objective
+    from mvml_jax.models.networks.network import Network
 
     method, objective = registry.create(flags.method, settings), Objective.parse(flags.objective)
+    if jax.process_count() > 1 and not isinstance(method, Network):
+        raise InputError(
+            f"Only networks train across hosts, and {flags.method} is none. Give one, such as --method=mlp."
+        )
     data = data_flags.load_data(flags)
     refuse_copies(data)
     work = None if out is None or paths.is_stream(out) else paths.beside(paths.resolved(out), ".unfinished")
@@ -88,7 +95,9 @@ def trained(flags: argparse.Namespace, out: Path | None) -> Iterator["Training"]
         "duplicates": flags.duplicates,
         **registry.settings_of(method),
     }
-    with contextlib.ExitStack() as cleanup, Job(work, identity, flags.checkpoint_seconds, defaults=defaults) as job:
+    job = Job(work, identity, flags.checkpoint_seconds, defaults, together=True)
+    work = work if job.writes else None
+    with contextlib.ExitStack() as cleanup, job:
         job.progress.say(f"Fitting {flags.method} on {len(data):,} rows, on {runtime.describe_devices()}.")
         job.progress.begin(1, flags.method)
         try:

@@ -5,10 +5,13 @@ import argparse
 from mvml_jax.errors import InputError
 
 
-def add_flags(parser: argparse.ArgumentParser) -> None:
-    """Add --shard, --distributed and the flags that join hosts by hand."""
+def add_flags(parser: argparse.ArgumentParser, shards: bool = True) -> None:
+    """Add --distributed, the flags that join hosts by hand and, for a command with many runs, --shard."""
     group = parser.add_argument_group("batch jobs")
-    group.add_argument("--shard", metavar="I/N", help="take one of N shares of the runs; `mvml report` merges folders")
+    if shards:
+        group.add_argument(
+            "--shard", metavar="I/N", help="take one of N shares of the runs, for `mvml report` to merge"
+        )
     group.add_argument("--distributed", action="store_true", help="join the other hosts of a Slurm job or TPU pod")
     group.add_argument("--coordinator", metavar="HOST:PORT", help="with --distributed elsewhere: the first host")
     group.add_argument("--processes", type=int, metavar="N", help="with --coordinator: how many processes join")

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax.numpy as jnp
@@ -11,7 +11,7 @@ from flax import struct
 
 from mvml_jax.data.scaling import Scaler
 from mvml_jax.data.splits import Run
-from mvml_jax.data.views import DEVICE_VALUES, Views, dense
+from mvml_jax.data.views import DEVICE_VALUES, Views
 from mvml_jax.training.inputs import Inputs, Targets
 
 _BATCHES, _VALIDATION = 10, 11
@@ -21,7 +21,7 @@ _UNKNOWN = -1
 
 @struct.dataclass
 class Block:
-    """Batches on their way to the device. A view is its raw rows or, if the features are resident, their numbers."""
+    """Batches on their way to the device. A view is its rows' numbers, or once they are read, its raw rows."""
 
     inputs: Inputs
     codes: Any
@@ -91,15 +91,15 @@ class Feed:
         fullest = self.split.present[self.validation_rows].sum(axis=0).max()
         self.shape = Shape(*self.grid, slots, _round_up(len(self.validation_rows), 64), _round_up(fullest, 64))
 
-    def epoch(self, epoch: int, shape: Shape, resident: bool) -> Any:
+    def epoch(self, epoch: int, shape: Shape) -> Iterator[Block]:
         """An iterator over the epoch's chunks, each a Block of `shape.steps` batches."""
-        return (self._block(order, shape.slots, resident) for order in self._deal(epoch))
+        return (self._block(order, shape.slots) for order in self._deal(epoch))
 
-    def validation(self, shape: Shape, resident: bool) -> Block:
+    def validation(self, shape: Shape) -> Block:
         """The validation rows, or a seeded sample of them if they are many, as one batch."""
         order = np.full(shape.validation_rows, -1)
         order[: len(self.validation_rows)] = self.validation_rows
-        return self._block(order, shape.validation_slots, resident)
+        return self._block(order, shape.validation_slots)
 
     def _deal(self, epoch: int) -> np.ndarray:
         """Row numbers as (chunks, steps, rows), with -1 for padding."""
@@ -113,7 +113,7 @@ class Feed:
     def _present(self, order: np.ndarray) -> np.ndarray:
         return self.split.present[order] & (order >= 0)[..., None]
 
-    def _block(self, order: np.ndarray, slots: int, resident: bool) -> Block:
+    def _block(self, order: np.ndarray, slots: int) -> Block:
         present = self._present(order)
         used = present.swapaxes(-1, -2)
         sources = np.broadcast_to(order[..., None, :], used.shape)
@@ -123,13 +123,9 @@ class Feed:
             routes = {"rows": rows, "slots": np.maximum(used.cumsum(axis=-1, dtype=np.int32) - 1, 0)}
             used, sources = np.take_along_axis(used, rows, -1), np.take_along_axis(sources, rows, -1)
         numbers = np.moveaxis(np.where(used, sources, 0).astype(np.int32), -2, 0)
-        views = [
-            at if resident else dense(view, at.ravel()).reshape(*at.shape, -1)
-            for view, at in zip(self.views, numbers, strict=True)
-        ]
         codes = self.split.labels[order].view(np.int8) - (~self.split.counted[order]).view(np.int8)
         codes[order < 0] = _UNKNOWN
-        inputs = Inputs(tuple(views), used, present, **routes)
+        inputs = Inputs(tuple(numbers), used, present, **routes)
         return Block(inputs, codes, self.split.trusted[order], np.maximum(order, 0).astype(np.int32))
 
 

@@ -58,7 +58,7 @@ class Group:
         saved = self.job.checkpoints.names()
         self.names = [run_names.name_of(setup.network, feed, saved) for feed in feeds]
         self.context = setup.place.stack(contexts)
-        self.validation = self._delivered([feed.validation(setup.shape, True) for feed in feeds])
+        self.validation = self._delivered([feed.validation(setup.shape) for feed in feeds])
         self.state: State = setup.programs.start(setup.place.stack(weights), self.context)
         self.histories = [History([], []) for _ in feeds]
         self.stopped = np.zeros(len(feeds), bool)
@@ -144,7 +144,7 @@ class Group:
     def _chunks(self, ahead: int = 0, first: int = 0) -> Iterator[tuple[int, Block]]:
         """The numbered chunks of each run's current epoch, or of one that is `ahead` of it."""
         epochs = (
-            feed.epoch(len(history.curve) + ahead, self.setup.shape, True)
+            feed.epoch(len(history.curve) + ahead, self.setup.shape)
             for feed, history in zip(self.feeds, self.histories, strict=True)
         )
         chunks = enumerate(map(self._delivered, itertools.islice(zip(*epochs, strict=True), first, None)), first)

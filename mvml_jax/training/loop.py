@@ -155,6 +155,6 @@ class Family:
 
     def _compile(self) -> Programs:
         feed, resident, views = self.feeds[0], self.resident_bytes > 0, tuple(view.shape for view in self.views)
-        chunk, validation = next(feed.epoch(0, self.shape, True)), feed.validation(self.shape, True)
+        chunk, validation = next(feed.epoch(0, self.shape)), feed.validation(self.shape)
         total_steps = self.network.epochs * self.shape.chunks * self.shape.steps
         return compiled_for(self.place, self.layout, self.example, chunk, validation, views, resident, total_steps)
