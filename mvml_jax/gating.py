@@ -4,6 +4,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray
 
+from mvml_jax.products import product
+
 
 def pool_sets(
     embeddings: Float[Array, "labels width"],
@@ -19,7 +21,7 @@ def pool_sets(
     scores = jnp.where(members, 0.0 if attention is None else attention, -1e30)
     weights = jnp.where(members, jnp.exp(scores - jax.lax.stop_gradient(scores.max(axis=1, keepdims=True))), 0)
     total = weights.sum(axis=1, keepdims=True)
-    return weights @ embeddings / jnp.where(total > 0, total, 1)
+    return product(weights, embeddings) / jnp.where(total > 0, total, 1)
 
 
 def straight_through(hard: ArrayLike, soft: Array) -> Array:

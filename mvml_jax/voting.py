@@ -5,11 +5,12 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float
 
 from mvml_jax.gating import straight_through
+from mvml_jax.products import product
 
 
 def _count(left: ArrayLike, right: ArrayLike) -> Array:
-    # Zeros and ones survive an accelerator's reduced input precision, and the sums are float32, so this is exact.
-    return jnp.asarray(left, jnp.float32) @ jnp.asarray(right, jnp.float32)
+    # Zeros and ones survive the rounding of a product's factors, and the sums are float32, so this is exact.
+    return product(jnp.asarray(left, jnp.float32), jnp.asarray(right, jnp.float32))
 
 
 def sets_inside(

@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from mvml_jax import products
 from mvml_jax.jobs.runtime import Effort
 from mvml_jax.training import delivery, steps
 from mvml_jax.training.feed import Block
@@ -14,6 +15,8 @@ from mvml_jax.training.placement import Placement, size_of
 
 # The bytes of weights times the steps of a run that one core trains in a second or two.
 _BRIEF_RUN = 8e8
+# The bytes of weights from which a step is mostly matrix products.
+_LARGE_NETWORK = 4e6
 
 
 class Programs:
@@ -44,7 +47,8 @@ class Programs:
         # Tracing holds the interpreter and compiling does not, so the largest program goes first.
         for name, function, arguments, own, effort in programs:
             program = place.program(function, own, len(arguments) - own, effort)
-            self.traced[name] = program.trace(*arguments)
+            with products.rounding(not brief and size_of(shapes[0]) >= _LARGE_NETWORK):
+                self.traced[name] = program.trace(*arguments)
             self.compiled[name] = pool.submit(self.traced[name].lower().compile)
         pool.shutdown(wait=False)
 

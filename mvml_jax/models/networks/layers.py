@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
+from mvml_jax.products import product
 from mvml_jax.training.inputs import Inputs
 
 _KERNEL = nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform")
@@ -25,11 +26,11 @@ class Linear(nn.Module):
         kernel = self.param("kernel", _KERNEL, (*copies, inputs, self.width))
         if len(copies) > 1:
             # With several leading axes, XLA on a GPU transposes the kernel in every step.
-            flat = jax.lax.collapse(values, 0, -2) @ jax.lax.collapse(kernel, 0, -2)
-            product = flat.reshape(*copies, -1, self.width)
+            flat = product(jax.lax.collapse(values, 0, -2), jax.lax.collapse(kernel, 0, -2))
+            outputs = flat.reshape(*copies, -1, self.width)
         else:
-            product = values @ kernel
-        return product + self.param("bias", nn.initializers.zeros, (*copies, 1, self.width))
+            outputs = product(values, kernel)
+        return outputs + self.param("bias", nn.initializers.zeros, (*copies, 1, self.width))
 
 
 def dropped(

@@ -18,6 +18,7 @@ from mvml_jax.errors import InputError
 from mvml_jax.models.base import static
 from mvml_jax.models.networks.layers import JoinedPerceptron
 from mvml_jax.models.networks.network import Network
+from mvml_jax.products import product
 from mvml_jax.training.inputs import Inputs, Targets
 
 
@@ -152,7 +153,7 @@ class SelfTraining(Network):
         gate_key, rate_key = jax.random.split(key)
         members, candidates, known = constants["members"], targets.labels, targets.known
         pooled = gating.pool_sets(evidence.embeddings, members, attention=self.attention * evidence.attention)
-        relevance = constants["offsets"] + evidence.query @ jnp.concatenate([evidence.embeddings, pooled]).T
+        relevance = constants["offsets"] + product(evidence.query, jnp.concatenate([evidence.embeddings, pooled]).T)
         gates = jnp.where(self.gate, gating.gumbel_gate(gate_key, relevance, temperature=self.gate_temperature), 1)
         own, of_sets = jnp.split(gates, [known.shape[1]], axis=1)
         from_others = voting.votes_from_others(of_sets, members, labels=candidates)
