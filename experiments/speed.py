@@ -32,7 +32,8 @@ JOBS = {
         ["--split=holdout", "--duplicates=independent", "--noise=50", "--set=embedding=128"],
     ),
 }
-HEADER = ["job", "program", "ms for an epoch of one run", "speed-up", "process, s", "speed-up", "AP on true labels"]
+HEADER = ["job", "figure", "PyTorch", "ours", "speed-up"]
+SHORT_EPOCHS = 2
 
 
 def timed(command: Sequence[str], **environment: str) -> tuple[float, str]:
@@ -42,37 +43,34 @@ def timed(command: Sequence[str], **environment: str) -> tuple[float, str]:
     return time.perf_counter() - began, done.stdout
 
 
-def seconds_per_run_epoch(log: Path) -> float:
-    """The log's throughput, from the end of the first epoch to the end of the last.
-
-    It includes validation and any pause between groups. Runs that end their first epoch together are not counted.
-    """
-    lines = [json.loads(line) for line in log.read_text().splitlines()]
-    warm = next(at for at, line in enumerate(lines) if line["epoch"] > 1) - 1
-    return (lines[-1]["seconds"] - lines[warm]["seconds"]) / (len(lines) - 1 - warm)
-
-
 def compare(method: str, flags: argparse.Namespace) -> list[list[str]]:
-    """The baseline, then ours with an empty compile cache, then ours again."""
+    """The baseline, then ours. Our extra epoch is the difference between a long job and a short one, both warm."""
     file, runs, protocol = JOBS[method]
     data, runs = str(Path(flags.data_dir, file)), flags.runs or runs
     whole, output = timed([*shlex.split(flags.baseline), method, data, f"--runs={runs}", f"--epochs={flags.epochs}"])
     theirs = json.loads(output.splitlines()[-1])
-    figures = [("PyTorch", theirs["seconds_per_run_epoch"], whole, theirs["validation_average_precision"])]
     command = [sys.executable, "-m", "mvml_jax", "evaluate", f"--data={data}", f"--method={method}", *SIZES]
-    command += [f"--folds={runs}", f"--epochs={flags.epochs}", *(f.format(folder=flags.data_dir) for f in protocol)]
+    command += [f"--folds={runs}", *(flag.format(folder=flags.data_dir) for flag in protocol)]
     with tempfile.TemporaryDirectory() as folder:
-        for cache in ("cold", "warm"):
-            out = Path(folder, cache)
-            seconds, _ = timed([*command, f"--out={out}"], JAX_COMPILATION_CACHE_DIR=f"{folder}/cache")
-            (result,) = json.loads((out / "results.json").read_text())["results"]
-            epoch = seconds_per_run_epoch(out / "log.jsonl")
-            figures.append((f"ours, {cache} cache", epoch, seconds, result["metrics"]["average_precision"]["mean"]))
-    _, their_epoch, _, _ = figures[0]
-    return [
-        [method, name, f"{1e3 * epoch:.1f}", f"{their_epoch / epoch:.1f}", f"{s:.1f}", f"{whole / s:.1f}", f"{ap:.3f}"]
-        for name, epoch, s, ap in figures
-    ]
+        _, short, cold, warm = (
+            timed(
+                [*command, f"--epochs={epochs}", f"--out={folder}/{at}"], JAX_COMPILATION_CACHE_DIR=f"{folder}/cache"
+            )[0]
+            for at, epochs in enumerate([SHORT_EPOCHS] * 2 + [flags.epochs] * 2)
+        )
+        (result,) = json.loads(Path(folder, "3", "results.json").read_text())["results"]
+    times = {
+        "ms for an extra epoch of one run": (
+            1e3 * theirs["seconds_per_run_epoch"],
+            1e3 * (warm - short) / runs / (flags.epochs - SHORT_EPOCHS),
+        ),
+        "s for the job, empty compile cache": (whole, cold),
+        "s for the job, warm cache": (whole, warm),
+    }
+    precisions = theirs["validation_average_precision"], result["metrics"]["average_precision"]["mean"]
+    rows = [[name, f"{other:.1f}", f"{ours:.1f}", f"{other / ours:.2f}"] for name, (other, ours) in times.items()]
+    rows.append(["AP on true labels", *(f"{precision:.3f}" for precision in precisions), ""])
+    return [[f"{method}, {runs} run(s)", *row] for row in rows]
 
 
 def main(argv: Sequence[str]) -> None:
@@ -80,9 +78,11 @@ def main(argv: Sequence[str]) -> None:
     parser.add_argument("--data_dir", required=True, metavar="DIR", help="holds multiview/ and multilabel/")
     parser.add_argument("--baseline", required=True, metavar="COMMAND", help="starts the PyTorch baseline")
     parser.add_argument("--method", nargs="+", choices=list(JOBS), default=list(JOBS))
-    parser.add_argument("--epochs", type=int, default=60, help="2 or more")
+    parser.add_argument("--epochs", type=int, default=60, help=f"more than {SHORT_EPOCHS}")
     parser.add_argument("--runs", type=int, help="default: 10 for dcl, 5 for rehc")
     flags = parser.parse_args(argv)
+    if flags.epochs <= SHORT_EPOCHS:
+        parser.error(f"--epochs must be more than {SHORT_EPOCHS}.")
     rows = [row for method in flags.method for row in compare(method, flags)]
     print(tabulate.tabulate(rows, HEADER, "github", disable_numparse=True))
 
