@@ -5,6 +5,7 @@ views, and --ignore=VIEW says that every row lacks that one.
 """
 
 import argparse
+import dataclasses
 import math
 import sys
 from typing import TYPE_CHECKING, Any
@@ -41,12 +42,14 @@ def run(flags: argparse.Namespace) -> None:
     destination = flags.out and data_flags.output_file(flags, flags.out)
 
     from mvml_jax import outputs
-    from mvml_jax.estimator import storage
+    from mvml_jax.estimator import storage, traces
     from mvml_jax.jobs import compile_cache
     from mvml_jax.models.decisions import Rules
 
     outputs.check_format(flags.out)
     model = storage.load(flags.model).model
+    if str(flags.data).endswith((".csv", ".tsv")) and not flags.view:
+        _spare_pandas()
     data = data_flags.load_data(flags, layout=model.layout)
     if empty := int((~data.present.any(axis=1)).sum()):
         print(f"note: {empty:,} rows have no view, so their scores say nothing about them.", file=sys.stderr)
@@ -54,7 +57,7 @@ def run(flags: argparse.Namespace) -> None:
         print(f"note: {note}", file=sys.stderr)
     with compile_cache.in_use():
         encoded = model.encoded(data)
-        scores = model.scores(encoded)
+        scores = dataclasses.replace(model, method=traces.remembered(model.method)).scores(encoded)
         marks = [("unfamiliar", model.unfamiliar(encoded).astype("uint8"))] if flags.unfamiliar else []
     if flags.top_k:
         columns = _best(model, scores, flags.top_k)
@@ -67,6 +70,25 @@ def run(flags: argparse.Namespace) -> None:
     outputs.write_table(destination, ids + columns + marks)
     if destination:
         print(f"Wrote {len(data):,} rows to {flags.out}.", file=sys.stderr)
+
+
+def _spare_pandas() -> None:
+    """Arrow imports pandas to see whether a list is a Series, which takes a tenth of this command.
+
+    It looks only once. Text tables hold nothing that it needs pandas for.
+    """
+    import pyarrow as pa
+
+    class Absent:
+        def find_spec(self, name: str, *_: Any) -> None:
+            if name == "pandas":
+                raise ModuleNotFoundError(name)
+
+    sys.meta_path.insert(0, finder := Absent())
+    try:
+        pa.array([0])
+    finally:
+        sys.meta_path.remove(finder)
 
 
 def _threshold(text: str | None) -> float | None:

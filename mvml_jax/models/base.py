@@ -59,6 +59,11 @@ class Method(struct.PyTreeNode):
     revision: ClassVar[int] = 1
     takes_sparse: ClassVar[bool] = False
 
+    @property
+    def pure(self) -> bool:
+        """Whether `predict` is JAX operations throughout, and so can be traced."""
+        return False
+
     def check(self) -> None:
         """Raise InputError if a setting is out of range. Called before any work."""
 

@@ -55,6 +55,10 @@ class Auto(Method):
     exact_rows: int = static(14000)
     landmarks: int = static(4096)
 
+    @property
+    def pure(self) -> bool:
+        return all(expert.pure for expert in self.experts().values())
+
     def fit_one(self, views: Views, run: Run) -> Fitted:
         # On small matrices BLAS threads gain little, and on a busy machine their spinning costs tenfold.
         with threadpoolctl.threadpool_limits(1 if len(run.split.train) <= stack.FEW_ROWS else None, "blas"):

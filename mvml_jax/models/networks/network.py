@@ -51,6 +51,10 @@ class Network(Method):
     averaging: float = 0.7
 
     @property
+    def pure(self) -> bool:
+        return True
+
+    @property
     def peak_rate(self) -> Array:
         """The learning rate in force. A narrow layer needs larger steps to move its output as far."""
         return jax.numpy.where(self.learning_rate > 0, self.learning_rate, 0.002 * 512 / max(self.hidden, 64))
