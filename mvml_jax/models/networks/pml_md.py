@@ -138,5 +138,5 @@ class PMLMD(Published):
         weights = {"map": {"kernel": slope * kernel, "bias": slope * bias + offset}}
         state = {"weights": weights, "constants": constants, "widths": state["widths"]}
         stood_in = split.candidates and not split.trusted[weighed_rows(split)].any()
-        notes = [*fitted.notes, _NO_CLEAN_ROWS] if stood_in else fitted.notes
+        notes = [_NO_CLEAN_ROWS] if stood_in else []
         return finished(self, views, fitted.run, state, curve=fitted.curve, notes=notes)
