@@ -59,11 +59,12 @@ def contrast(features, present, temperature):
     return total / 2 / present.any(axis=1).sum()
 
 
-def test_dcls_loss_equals_its_equations():
+def test_dcls_loss_equals_its_equations_and_its_gradient_equals_differences():
     settings = {"hidden": 8, "embedding": 6, "dropout": 0, "alpha": 0.3, "beta": 0.7, "gamma": 0.2, "temperature": 0.4}
     method, key = registry.create("dcl", settings), jax.random.key(0)
     w, constants, inputs, targets = first_batch(method)
-    loss, parts = jax.jit(method.loss)(w, constants, inputs, targets, key)
+    function = jax.jit(jax.value_and_grad(method.loss, has_aux=True))
+    (loss, parts), gradient = function(w, constants, inputs, targets, key)
 
     masked = [np.asarray(x, float) for x in losses.fragment_mask(jax.random.split(key)[0], inputs.views, share=0.25)]
     present, labels, known = map(np.asarray, (inputs.present, targets.labels, targets.known))
@@ -95,6 +96,14 @@ def test_dcls_loss_equals_its_equations():
     assert 0 < share < 1 and not present.all()
     assert_allclose([parts[name] for name in expected], list(expected.values()), rtol=1e-4)
     assert_allclose(loss, np.dot([1, 0.3, 0.7, 0.2], list(expected.values())), rtol=1e-4)
+
+    def moved(name, step):
+        along = jax.tree.map(lambda leaf, slope: leaf + step * np.sign(slope), w[name], gradient[name])
+        return function(w | {name: along}, constants, inputs, targets, key)[0][0]
+
+    for name in w:
+        slope = sum(np.abs(leaf).sum() for leaf in jax.tree.leaves(gradient[name]))
+        assert_allclose((moved(name, 1e-3) - moved(name, -1e-3)) / 2e-3, slope, rtol=0.02, atol=1e-3)
 
 
 class Mixed(nn.Module):

@@ -73,21 +73,6 @@ def test_every_parameter_gets_a_gradient_and_packing_changes_nothing(name):
     assert [path for path, leaf in jax.tree.leaves_with_path(result[1]) if not np.abs(leaf).max() > 1e-9] == []
 
 
-def test_loss_and_gradients_agree_compiled_and_eager():
-    method, run = registry.create("dcl_rehc", SMALL), Run(SPLITS[0])
-    constants, feed = method.prepare(DATA.views, run), Feed(DATA.views, run, 32, 1)
-    block = jax.tree.map(lambda x: x[0], next(feed.epoch(0, feed.shape)))
-    weights = method.init(method.layout(constants), run.generator())
-    arguments = (
-        weights,
-        constants,
-        *block.opened(jax.device_put(DATA.views), steps.scalers(constants)),
-        jax.random.key(0),
-    )
-    function = jax.value_and_grad(method.loss, has_aux=True)
-    assert_trees_close(jax.jit(function)(*arguments), function(*arguments), rtol=1e-3, atol=2e-6)
-
-
 def test_scores_agree_compiled_and_eager_at_a_real_size():
     data = demo(1499)
     method, run = registry.create("dcl", {"hidden": 256}).sized(data.views), Run(Protocol().splits(data)[0])

@@ -25,12 +25,12 @@ NETWORKS = {
 }
 
 
-def damaged(views=2, labels=3):
+def damaged(views=2, labels=3, rows=160):
     """Labels that follow the features, with missing views, unknown labels, false candidates and trusted rows."""
     generator = np.random.default_rng(0)
-    causes = generator.standard_normal((160, 3))
-    features = [causes + 0.2 * generator.standard_normal((160, 3)) for _ in range(views)]
-    truth, trusted = causes[:, :labels] > 0.3, np.arange(160) % 4 == 0
+    causes = generator.standard_normal((rows, 3))
+    features = [causes + 0.2 * generator.standard_normal((rows, 3)) for _ in range(views)]
+    truth, trusted = causes[:, :labels] > 0.3, np.arange(rows) % 4 == 0
     given = np.where(generator.random(truth.shape) < 0.2, np.nan, truth | (generator.random(truth.shape) < 0.1))
     for at, view in enumerate(features[: 2 * (views - 1)]):
         view[at::5] = np.nan
@@ -39,7 +39,7 @@ def damaged(views=2, labels=3):
 
 @pytest.mark.parametrize("name", [*ON_HOST, *NETWORKS])
 def test_it_learns_from_damaged_data_scores_rows_apart_and_is_saved(name, tmp_path):
-    data = damaged()
+    data = damaged(rows=640)  # With few validation rows, the epoch that is kept is a matter of luck.
     model = mvml_jax.Classifier(name, settings=NETWORKS.get(name)).fit(data)
     scores = model.predict_proba(data)
     assert metrics.macro_auc(scores, data.truth) > 0.85

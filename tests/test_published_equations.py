@@ -1,6 +1,7 @@
 """The papers' baselines against slow versions, closed forms and their own objectives."""
 
 import dataclasses
+import functools
 import itertools
 
 import jax
@@ -187,7 +188,7 @@ def test_scsd_fuses_by_label_structure_and_its_optimiser_keeps_running_means():
     method = registry.create("scsd", {"hidden": 4, "embedding": 8, "codes": 16, "temperature": 0.1})
     weights, constants, inputs, targets = first_batch(method)
 
-    @jax.jit
+    @functools.partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})
     def step(weights):
         gradient, _ = jax.grad(method.loss, has_aux=True)(weights, constants, inputs, targets, jax.random.key(0))
         updates, _ = method.optimiser(0).update(gradient, method.optimiser(0).init(weights), weights)

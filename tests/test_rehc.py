@@ -26,6 +26,7 @@ def test_the_loss_equals_its_equations_and_reaches_every_parameter(name, thresho
     method, key = registry.create(name, SMALL | {"threshold": threshold}), jax.random.key(0)
     weights, constants, inputs, targets = first_batch(method)
     targets, ours = targets.replace(trusted=np.arange(12) < 2), name == "rehc"
+    constants["offsets"] += 1  # Opens enough sets for some labels to pass the quorum.
     (loss, _), gradient = jax.jit(jax.value_and_grad(method.loss, has_aux=True))(
         weights, constants, inputs, targets, key
     )

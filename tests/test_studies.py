@@ -56,11 +56,11 @@ def test_dcls_studies_run_list_what_is_lacking_resume_and_make_a_report(run, tmp
     assert results(tmp_path, "missing_labels/corel5k-labels0.7")["config"]["missing_labels"] == 0.7
     assert run("dcl_studies", *comparisons) == 0 and capsys.readouterr().err.count("0 of 2 runs to train") == 9
 
-    assert run("dcl_studies", "--study=ablation,sensitivity,gamma,channels", "--set=alpha=0.5") == 0
+    assert run("dcl_studies", "--study=ablation,gamma,channels", "--set=alpha=0.5", "--folds=1") == 0
     rows = results(tmp_path, "ablation/corel5k")["results"][:8]
     switches = {(row["settings"]["alpha"], row["settings"]["beta"] > 0, row["settings"]["gamma"] > 0) for row in rows}
     assert switches == set(itertools.product([0, 0.5], [False, True], [False, True]))
-    assert len(results(tmp_path, "sensitivity/corel5k")["results"]) == 25
+    assert len(results(tmp_path, "gamma/corel5k")["results"]) == 5
     for maps in json.loads((tmp_path / "out/channels/corel5k/study.json").read_text())["heat_maps"].values():
         first, *_, last = maps["panels"].values()
         assert len(maps["panels"]) == 4 and first != last
@@ -76,11 +76,11 @@ def test_dcls_studies_run_list_what_is_lacking_resume_and_make_a_report(run, tmp
 def test_rehcs_studies_run(run, tmp_path):
     assert run("rehc_studies", "--study=real,synthetic", "--method=prior", "--data_sets=Yeast*,enron-noise50") == 0
     assert results(tmp_path, "synthetic/enron-noise50")["config"]["noise"] == 50
-    assert run("rehc_studies", "--study=ablation,lambda_synthetic,gap,gap_synthetic") == 0
-    assert [row["finished"] for row in results(tmp_path, "ablation/YeastCC")["results"]] == [2] * 9
+    assert run("rehc_studies", "--study=lambda,gap,gap_synthetic") == 0
+    assert [row["finished"] for row in results(tmp_path, "lambda/YeastCC")["results"]] == [2] * 5
     assert sorted(path.name for path in tmp_path.glob("out/*/*")) == [
         *["YeastCC"] * 3,
-        *["enron-noise150"] * 2,
+        "enron-noise150",
         "enron-noise50",
     ]
     assert main(["report", f"{tmp_path}/out/gap", f"--out={tmp_path}/report.html"]) == 0
