@@ -23,7 +23,7 @@ from mvml_jax.data.dataset import Dataset
 from mvml_jax.data.protocols import Protocol
 from mvml_jax.data.splits import Run, Split
 from mvml_jax.jobs import compile_cache
-from mvml_jax.models import registry
+from mvml_jax.models import registry, reviewing
 from mvml_jax.models.auto.experts.kernel.expert import PARTS
 from mvml_jax.models.auto.stack import EXPERTS
 
@@ -45,11 +45,11 @@ def measure(data: Dataset, split: Split, settings: Mapping[str, Any], audit: boo
         "predicted / true labels": (scores > fitted.thresholds).sum() / wanted.sum(),
     }
     if audit:
+        rows = np.setdiff1d(np.arange(len(data)), split.test)
+        confidence = reviewing.noise_model(method, fitted.run, method.held_out(data.views, fitted)).confidence()
         false = ~truth[split.labels]
         row["false share"] = false.mean()
-        row["AP of false candidates"] = average_precision_score(
-            false, -method.confidence(data.views, fitted)[split.labels]
-        )
+        row["AP of false candidates"] = average_precision_score(false, -confidence[split.labels[rows]])
     return {name: float(value) for name, value in (row | times).items()}
 
 

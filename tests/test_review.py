@@ -73,8 +73,8 @@ def test_verdicts_reach_batches_scores_and_thresholds():
         assert model.review(answered(batch)) is model
     assert batch.attrs["interval"][0] < batch.attrs["remaining"] < batch.attrs["interval"][1]
     assert not seen & entries(model.audit())
-    assert f1_score(truth, model.predict(scores), average="micro") > 0.95 * f1_score(truth, before[0], average="micro")
-    assert abs(model.predict(scores).sum() / truth.sum() - 1) < 0.2
+    assert f1_score(truth, model.predict(scores), average="micro") > f1_score(truth, before[0], average="micro")
+    assert abs(model.predict(scores).sum() / truth.sum() - 1) < 0.15
     assert average_precision_score(truth, model.predict_proba(scores)) == pytest.approx(
         average_precision_score(truth, before[1])
     )
@@ -87,7 +87,7 @@ def test_an_objective_is_met_against_the_truth():
     before = TRUTH[model.predict(SCORES) == 1].mean()
     for _ in range(4):
         model.review(answered(model.audit(batch=50)))
-    assert before < 0.42 and TRUTH[model.predict(SCORES) == 1].mean() == pytest.approx(0.5, abs=0.08)
+    assert before < 0.42 and TRUTH[model.predict(SCORES) == 1].mean() == pytest.approx(0.5, abs=0.06)
 
 
 def test_a_saved_model_goes_on_with_its_verdicts(tmp_path):

@@ -55,7 +55,7 @@ def test_a_review_finds_errors_and_tells_how_many_remain(kind):
     assert verdicts.errors >= by_disagreement * (1.3 if kind in ("missed", "by label") else 0.75)
     assert 0.8 * left.low <= wrong.sum() - verdicts.errors <= 1.25 * left.high < 6 * left.low
     after = calibrated(fit_calibration(model, model.sample.weights), scores)
-    assert np.mean((after - truth) ** 2) < 1.02 * np.mean((scores - truth) ** 2)
+    assert np.mean((after - truth) ** 2) < np.mean((scores - truth) ** 2)
     assert_array_equal(after.argsort(axis=0, kind="stable")[-50:], scores.argsort(axis=0, kind="stable")[-50:])
 
 
@@ -111,6 +111,20 @@ def test_a_second_label_is_not_suspect_where_most_rows_have_one():
     scores = np.float32(np.minimum(1.15 * np.exp(logits) / np.exp(logits).sum(axis=1, keepdims=True), 0.99))
     rows, confidence = given.nonzero()[0], NoiseModel(annotations(given), scores).confidence()[given]
     assert (counts[rows[confidence.argsort()[:100]]] > 1).mean() < (counts[rows] > 1).mean() + 0.2
+
+
+def test_scores_of_the_truth_and_of_the_given_labels_rank_alike():
+    given, scores, truth = noisy("uniform", 2000)
+    both = (NoiseModel(annotations(given), own).confidence()[given] for own in (scores, (scores - 0.15) / 0.85))
+    assert np.ptp([average_precision_score(~truth[given], -confidence) for confidence in both]) < 0.005
+
+
+def test_a_batch_gives_up_few_errors_to_learn():
+    given, scores, _ = noisy("uniform", 3000)
+    model = NoiseModel(annotations(given), scores)
+    wrong, batch = abs(given - model.confidence()), next_batch(model, 50)
+    assert 0 < np.sort(wrong, axis=None)[-50:].sum() - batch.of(wrong).sum() < 3.5
+    assert 0 < batch.of(given).sum() < 50
 
 
 def test_a_sample_stands_for_all_entries():

@@ -7,11 +7,16 @@ import numpy as np
 from mvml_jax.noise.entries import Entries
 from mvml_jax.noise.model import Cases, NoiseModel
 
-# A verdict that cuts the variance of the remaining errors by a tenth is worth a tenth of this many errors found.
-_WORTH_OF_KNOWING = 3.0
+# To know the number of true labels better by 1% of it, in standard deviation, is worth 1% of this many errors found.
+_WORTH_OF_KNOWING = 170
+# The most errors that a batch may expect to give up for that, for each of its entries.
+_SPARED = 0.05
 # Beyond this many entries a batch follows the chances of error alone, as further ones teach little.
 _PLANNED = 100
 _COVERAGE = 0.9
+# The posterior takes the model's form for granted, and reviews seldom reach the bulk of the entries. So the interval
+# spans at least this factor on either side of the estimate.
+_LEAST_FACTOR = 1.65
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,8 +33,9 @@ def remaining(model: NoiseModel) -> Remaining:
     entries, _, wrong = _open(model)
     means, variances = entries.weights @ wrong, entries.weights @ (wrong * (1 - wrong))
     totals = means + np.sqrt(variances) * np.random.default_rng(2).standard_normal((20, len(means)))
-    ends = np.quantile(totals.clip(0, model.open.sum()), [0.5, (1 - _COVERAGE) / 2, (1 + _COVERAGE) / 2])
-    return Remaining(*np.rint(ends).astype(int).tolist())
+    low, median, high = np.quantile(totals, [(1 - _COVERAGE) / 2, 0.5, (1 + _COVERAGE) / 2])
+    counts = median, min(low, median / _LEAST_FACTOR), max(high, median * _LEAST_FACTOR)
+    return Remaining(*np.rint(np.clip(counts, 0, model.open.sum())).astype(int).tolist())
 
 
 def next_batch(model: NoiseModel, size: int) -> Entries:
@@ -46,10 +52,14 @@ def next_batch(model: NoiseModel, size: int) -> Entries:
     slopes = design.T @ ((entries.weights * information)[:, None] * np.column_stack([positive, ~positive]))
     unknown, covariance = (slopes * model.covariance_times(slopes)).sum(), design @ model.covariance_times(slopes)
     variance, told = (design @ model.draws).var(axis=1), np.zeros((min(size, _PLANNED), len(entries)))
+    true = entries.weights @ abs(positive - wrong) + model.answers.sum() + 1
+    # An entry costs what it falls short of the likeliest errors, one of which it would displace.
+    cost, budget = np.maximum(-np.sort(-worth)[:size].max(initial=-1) - wrong, 0), _SPARED * size
     for step in range(len(told)):
         gain = (covariance**2).sum(axis=1) * information / (1 + information * variance)
-        best = np.nanargmax(worth + _WORTH_OF_KNOWING * gain / max(unknown, 1e-9))
-        worth[best] = -np.inf
+        knowing = _WORTH_OF_KNOWING * gain / (2 * np.sqrt(max(unknown, 1e-9)) * true)
+        best = np.nanargmax(worth + knowing * (cost <= budget))
+        worth[best], budget = -np.inf, budget - cost[best]
         shared = design @ model.covariance_times(design[[best]].toarray()[0]) - told[:step, best] @ told[:step]
         weight = information[best] / (1 + information[best] * shared[best])
         unknown -= weight * (covariance[best] ** 2).sum()

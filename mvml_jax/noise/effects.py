@@ -10,11 +10,12 @@ from mvml_jax.noise.entries import Entries
 from mvml_jax.noise.evidence import Evidence
 
 # Until verdicts tell, this share of the true labels is taken to be missed.
-_MISSED = 0.15
+_MISSED = 0.17
 # People err most where the features mislead, so their errors depend less on the evidence than random ones would.
-_TEMPER = 0.6
+# These are the slopes that remain, in log odds: in general, and among the unlikely zeros.
+_TEMPER, _TAIL = 0.5, 0.85
 # The prior deviation of each effect, in log odds. The slope has one for zeros and one for positives.
-_LEVEL, _SLOPE, _RARITY, _BEND, _ROW = 1.2, np.float32([0.2, 0.4]), 0.5, 0.4, 0.2
+_LEVEL, _SLOPE, _RARITY, _BEND, _ROW = 1.2, np.float32([0.2, 0.45]), 0.5, 0.4, 0.25
 _LABEL, _LABEL_SLOPE, _PAIR = 0.6, 0.15, 0.35
 _SHARED = 13
 
@@ -84,11 +85,11 @@ class Effects:
     def _first(self, logits: np.ndarray, positive: np.ndarray, labels: np.ndarray | slice) -> np.ndarray:
         """Bayes' rule under the first guess at the noise, tempered.
 
-        A positive's log odds are drawn towards 1. A zero's are flattened only above -2, so that the many unlikely
-        zeros hide missed labels in proportion to their scores, and no more.
+        A positive's log odds are drawn towards 1, and a zero's towards -2. Below that they are flattened less, or
+        the many unlikely zeros would seem to hide most of the errors.
         """
         one, zero = logits + self._false[labels], logits + self._missed
-        zero -= (1 - _TEMPER) * np.logaddexp(0, zero + 2)
+        zero = -2 + _TEMPER * np.logaddexp(0, zero + 2) - _TAIL * np.logaddexp(0, -zero - 2)
         return np.where(positive, 1 + self._temper[labels] * (one - 1), zero)
 
     def _clues(self, entries: Entries, sides: np.ndarray) -> np.ndarray:

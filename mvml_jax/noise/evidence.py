@@ -17,10 +17,11 @@ _SAMPLE = 20_000
 _MOST_ENTRIES = 2**20
 _LOWEST_SHARE = 0.3
 _FOLDS = 7
+_MANY = 4
 # As shares of the labels' rate: the highest floor, and the lowest that is believed.
-_MOST_FLOOR, _LEAST_FLOOR = 0.8, 0.15
+_MOST_FLOOR, _LEAST_FLOOR = 0.8, 0.1
 # Until verdicts tell, this share of the positives is taken to be false, unless the floor alone explains more.
-_FALSE, _LEAST_BEYOND = 0.25, 0.02
+_FALSE, _LEAST_BEYOND = 0.3, 0.02
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -54,12 +55,15 @@ class Evidence:
             chances(held_out, ones, _SAMPLE) + chances(held_out, zeros, _SAMPLE), np.random.default_rng(0)
         )
         floor = _floor(given.labels, shown, held_out, given.candidates)
-        # Some methods predict the truth, and others the given labels, floor included. The last clue is for those.
-        own = [np.float32(1), scores, *([np.arcsinh(50 * (held_out - floor))] if floor else []), logit(rates)]
+        # Some scores are of the truth, and others of the given labels. The further curves can put a floor of false
+        # labels back under the first kind, and take it from under the second, so that both give the same evidence.
+        curves = [scores, score_logits(held_out + (1 - held_out) * rates.mean() / 2)]
+        curves += [np.arcsinh(50 * (held_out - floor))] if floor else []
+        own = [np.float32(1), *curves, logit(rates)]
 
         def fitted(*more: np.ndarray) -> np.ndarray:
             design = np.column_stack([sample.of(np.broadcast_to(clue, scores.shape)) for clue in [*own, *more]])
-            weights = _regression(design.astype(float), floor, sample.of(given.labels), sample.weights, len(own) - 2)
+            weights = _regression(design.astype(float), floor, sample.of(given.labels), sample.weights, len(curves))
             return np.asarray(
                 sum(np.float32(weight) * clue for weight, clue in zip(weights, [*own, *more], strict=True))
             )
@@ -78,6 +82,7 @@ class Evidence:
 
         # How many other labels a row has must not speak against a given one. It may fill in an unknown one.
         logits = related(by_count=False)
+        logits -= _by_count(logits - logit(plain.clip(1e-9, 1 - 1e-6)), ones)
         logits = logits if given.known.all() else np.where(given.known, logits, related(by_count=True))
         return cls(scores, logits, floor, expit(logits).mean(axis=0) + np.float32(1e-6))._with_row_noise(given)
 
@@ -102,6 +107,13 @@ class Evidence:
         return dataclasses.replace(self, logits=self.logits - np.log(share * np.exp(-shift) + 1 - share))
 
 
+def _by_count(shift: np.ndarray, positives: np.ndarray) -> np.ndarray:
+    """The part of `shift` that, among the positives, follows from the number of other positives in the row."""
+    others = np.minimum(positives.sum(axis=1, keepdims=True, dtype=np.int32) - positives, _MANY)
+    own, centred = others[positives], shift[positives] - shift[positives].sum() / max(positives.sum(), 1)
+    return np.float32(np.bincount(own, centred, _MANY + 1) / (np.bincount(own, minlength=_MANY + 1) + 10))[others]
+
+
 def _above(probabilities: np.ndarray, floor: float) -> np.ndarray:
     return probabilities / (floor + (1 - floor) * probabilities + 1e-30)
 
@@ -123,7 +135,7 @@ def _floor(labels: np.ndarray, shown: np.ndarray, held_out: np.ndarray, candidat
     lowest = shown & (held_out <= np.quantile(held_out, _LOWEST_SHARE, axis=0))
     rates, low = ((labels & among).sum(axis=0) / np.maximum(among.sum(axis=0), 1) for among in (shown, lowest))
     precision = np.sqrt(lowest.sum(axis=0) / (rates + 1e-3))
-    prior = [0, 10] if candidates else [10 / (rates.mean() + 1e-9), 0]
+    prior = [0, 3] if candidates else [5 / (rates.mean() + 1e-9), 0]
     design = np.vstack([np.column_stack([precision, precision * rates]), prior])
     level, slope = scipy.optimize.nnls(design, np.append(precision * low, 0))[0]
     share = level / (1 - min(slope, 0.5)) / (rates.mean() + 1e-9)

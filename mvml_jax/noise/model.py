@@ -53,6 +53,7 @@ class NoiseModel:
         sample: Entries that stand for all. The reviewed ones and the most doubtful are always among them.
         open: Which entries are given, and neither reviewed nor trusted.
         reviewed: Which entries a person has seen, with or without an answer.
+        answers: The truth of the entries that have a verdict or lie in a trusted row.
         weights: The posterior mode.
     """
 
@@ -68,6 +69,7 @@ class NoiseModel:
         self._seen = given.known & ~given.trusted[:, None]
         self._truth, self._checked = verdicts.applied(given.labels, given.known & given.trusted[:, None])
         self.open = self._seen & ~self._checked
+        self.answers = self._truth[self._checked]
         self.reviewed = verdicts.mask(self.open.shape)
         self.sample = Entries.drawn(np.maximum(self._chances(), self.reviewed), generator)
         checked = self.sample[self.sample.of(self._checked)]
@@ -98,11 +100,19 @@ class NoiseModel:
 
     @functools.cached_property
     def draws(self) -> Float[np.ndarray, "effects draws"]:
-        """Weights drawn from the posterior, in opposite pairs."""
+        """Weights drawn from the posterior, in opposite pairs about its mean.
+
+        The mean is the mode corrected for the likelihood's skew. Draws about the mode would overcount rare errors.
+        """
         generator = np.random.default_rng(1)
         noise = [generator.standard_normal((size, _DRAWS // 2)) for size in self._root.shape]
         shifts = self.covariance_times(self._root.T @ noise[0] + noise[1])
-        return self.weights[:, None] + np.hstack([shifts, -shifts])
+        cases, counts = self._learned
+        chance = expit(cases.start + cases.design @ self.weights)
+        variance = ((cases.design @ shifts) ** 2).mean(axis=1)
+        skew = (counts @ cases.shares) * chance * (1 - chance) * (chance - 0.5) * variance
+        mean = self.weights + self.covariance_times(cases.design.T @ skew)
+        return mean[:, None] + np.hstack([shifts, -shifts])
 
     def covariance_times(self, vectors: np.ndarray) -> np.ndarray:
         """The posterior covariance of the weights, times a vector or a matrix."""
@@ -125,7 +135,7 @@ class NoiseModel:
 
     def _fit(self, cases: Cases, truth: np.ndarray, counts: np.ndarray) -> None:
         """Fisher scoring, with steps short enough to be safe far from the mode."""
-        self.weights = np.zeros(cases.design.shape[1])
+        self.weights, self._learned = np.zeros(cases.design.shape[1]), (cases, counts)
         for _ in range(_STEPS):
             each = expit(cases.start + cases.design @ self.weights).clip(1e-9, 1 - 1e-9)
             chance = cases.shares @ each
