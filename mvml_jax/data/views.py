@@ -38,6 +38,12 @@ def stays_sparse(view: View) -> bool:
     return sp.issparse(view) and view.shape[1] > WIDEST_DENSE
 
 
+def is_little(views: Sequence[Any], labels: int) -> bool:
+    """Whether a program takes longer to compile well than to run on all of these rows."""
+    rows, width = views[0].shape[0], sum(view.shape[1] for view in views)
+    return all(isinstance(view, np.ndarray) for view in views) and rows * max(12, labels, width / 32) <= 2**15
+
+
 def blocks(rows: int, width: int = 1, values: int = BLOCK_VALUES) -> Iterator[slice]:
     """Slices that cover so many rows of this width, with at most `values` in each."""
     size = max(1, values // max(width, 1))

@@ -1,8 +1,10 @@
 """The devices that JAX has in this process, and compiling for them."""
 
+import contextlib
+import contextvars
 import functools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, Literal, TypeAlias
 
 import jax
@@ -12,6 +14,8 @@ from mvml_jax.errors import InputError
 Effort: TypeAlias = Literal["full", "less", "least"]
 """How hard XLA optimises for a CPU. "less" halves the compiling, and a large step takes up to half as long again;
 "least" compiles in about a third of the time, and runs up to three times as long."""
+
+_sparing = contextvars.ContextVar("sparing", default=False)
 
 _NO_GPU = ("", "-1", "none", "void", "nodevfiles")
 
@@ -44,6 +48,30 @@ def jit(function: Callable[..., Any], effort: Effort = "full", **options: Any) -
     return jax.jit(function, compiler_options=_compiler_options(effort) or None, **options)
 
 
+@contextlib.contextmanager
+def sparingly(wanted: bool) -> Iterator[None]:
+    """In this block, and if `wanted`, `sparing_jit` functions will see little data and be compiled in haste."""
+    token = _sparing.set(wanted)
+    try:
+        yield
+    finally:
+        _sparing.reset(token)
+
+
+def sparing_jit(function: Callable[..., Any], effort: Effort = "least") -> Any:
+    """`jit`, with this `effort` inside `sparingly`. It may be a decorator, and may be called under a transformation."""
+    nested, compiled = jax.jit(function), functools.cache(functools.partial(jit, function))
+
+    @functools.wraps(function)
+    def call(*arguments: Any) -> Any:
+        # Only the outermost program may have options.
+        if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(arguments)):
+            return nested(*arguments)
+        return compiled(effort if _sparing.get() else "full")(*arguments)
+
+    return call
+
+
 @functools.cache
 def _compiler_options(effort: Effort) -> dict[str, Any]:
     if jax.default_backend() == "gpu":
@@ -51,10 +79,12 @@ def _compiler_options(effort: Effort) -> dict[str, Any]:
     if jax.default_backend() != "cpu" or effort == "full":
         return {}
     options = {"xla_backend_optimization_level": int(effort == "less"), "xla_cpu_use_fusion_emitters": False}
+    if effort == "least":
+        options["xla_cpu_parallel_codegen_split_count"] = 1
     try:
         jax.jit(lambda: (), compiler_options=options).lower().compile()
     except jax.errors.JaxRuntimeError:  # XLA drops its switches in time.
-        del options["xla_cpu_use_fusion_emitters"]
+        return {"xla_backend_optimization_level": options["xla_backend_optimization_level"]}
     return options
 
 

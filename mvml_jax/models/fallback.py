@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
@@ -11,6 +10,7 @@ from mvml_jax.data.batch import Batch
 from mvml_jax.data.novelty import familiarity, fit_novelty
 from mvml_jax.data.splits import Run
 from mvml_jax.data.views import Views
+from mvml_jax.jobs import runtime
 from mvml_jax.models import absences
 from mvml_jax.models.base import Method
 
@@ -34,7 +34,7 @@ def fall_back(state: Any, batch: Batch, scores: Float[Any, "rows labels"]) -> Fl
     return _fall_back(state["fallback"], state["novelty"], batch, scores) if "fallback" in state else scores
 
 
-@jax.jit
+@runtime.sparing_jit
 def _fall_back(fallback: Any, novelty: Any, batch: Batch, scores: Array) -> Array:
     if "absences" in fallback:
         scores = absences.corrected(fallback["absences"], batch, scores)

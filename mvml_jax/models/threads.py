@@ -1,5 +1,6 @@
 """Independent pieces of host work, one to a core."""
 
+import contextvars
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
@@ -14,6 +15,7 @@ def on_all_cores(work: Callable[[Item], Outcome], items: Iterable[Item]) -> list
 
     pool = ThreadPoolExecutor(cores())
     try:
-        return list(pool.map(work, items))
+        context = contextvars.copy_context()
+        return list(pool.map(lambda item: context.copy().run(work, item), items))
     finally:
         pool.shutdown(cancel_futures=True)

@@ -4,14 +4,17 @@ import collections
 import dataclasses
 import time
 from collections.abc import Generator, Iterator, Sequence
-from typing import TypeAlias
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, TypeAlias
 
 import jax
 
 from mvml_jax import encoders
 from mvml_jax.data.dataset import Dataset
 from mvml_jax.data.splits import Run
+from mvml_jax.data.views import is_little
 from mvml_jax.errors import InputError
+from mvml_jax.jobs import runtime
 from mvml_jax.jobs.job import Job
 from mvml_jax.study import scoring
 from mvml_jax.study.plan import Entry
@@ -19,6 +22,8 @@ from mvml_jax.study.records import Record, TestRows
 from mvml_jax.study.results import label
 
 Outcome: TypeAlias = tuple[Record, TestRows | None]
+
+_FITS_AHEAD = 3
 
 
 @dataclasses.dataclass(eq=False)
@@ -31,6 +36,10 @@ class Trainer:
     job: Job
     errors: list[Exception] = dataclasses.field(default_factory=list)
 
+    @property
+    def _little(self) -> bool:
+        return is_little(self.data.views, len(self.data.label_names))
+
     def outcomes(self, runs: Sequence[tuple[Entry, Run]]) -> Generator[Outcome, None, None]:
         """One `fit` for each method and set of sizes, so that real-valued settings share its compiled program."""
         by_shape: dict[object, dict[Run, Entry]] = collections.defaultdict(dict)
@@ -39,7 +48,7 @@ class Trainer:
             by_shape[entry.name, type(entry.method), sizes][dataclasses.replace(run, job=self.job)] = entry
         progress, clock, said = self.job.progress, time.monotonic(), set()
         progress.begin(len(runs))
-        for entry_of in by_shape.values():
+        for entry_of in self._compiled_ahead(list(by_shape.values())):
             progress.label = next(iter(entry_of.values())).name
             for run, (record, test) in self._fit_or_fail(entry_of):
                 seconds, clock = time.monotonic() - clock, time.monotonic()
@@ -53,10 +62,28 @@ class Trainer:
                 progress.finish(run)
         progress.close()
 
+    def _compiled_ahead(self, fits: list[dict[Run, Entry]]) -> Iterator[dict[Run, Entry]]:
+        """The fits in turn. On little data compiling takes most of the time, so the next networks' starts early."""
+        views, pool = self.data.views, ThreadPoolExecutor(1)
+        wanted = self._little and jax.default_backend() == "cpu" and jax.device_count() == 1
+        started: dict[int, Future[None]] = {}
+        try:
+            for at, fit in enumerate(fits):
+                if at in started:
+                    started[at].exception()  # The fit will meet any error again, and report it.
+                for later in range(at + 1, min(at + 1 + _FITS_AHEAD, len(fits))) if wanted else ():
+                    method: Any = next(iter(fits[later].values())).method
+                    if later not in started and type(method).__module__.startswith("mvml_jax.models.networks."):
+                        started[later] = pool.submit(method.compile_ahead, views, list(fits[later]))
+                yield fit
+        finally:
+            pool.shutdown(cancel_futures=True)
+
     def _fit_or_fail(self, entry_of: dict[Run, Entry]) -> Iterator[tuple[Run, Outcome]]:
         waiting = dict(entry_of)
         try:
-            yield from self._fit(waiting)
+            with runtime.sparingly(self._little):
+                yield from self._fit(waiting)
             return
         except Exception as error:
             cause = " ".join(str(error).split())[:300]
@@ -78,7 +105,8 @@ class Trainer:
                 record = dataclasses.replace(entry.record(fitted.run), notes=list(data.notes))
                 record, test = scoring.score_fitted(record, entry.method, fitted, data, self.reference, self.empty_rows)
                 if test and self.job.folder and record.split == record.seed == 0:
-                    record = scoring.with_importances(record, entry.method, fitted, self.data)
+                    with runtime.sparingly(False):
+                        record = scoring.with_importances(record, entry.method, fitted, self.data)
                 del waiting[fitted.run]
                 yield fitted.run, (record, test)
         if waiting:

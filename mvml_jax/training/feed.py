@@ -16,6 +16,7 @@ from mvml_jax.training.inputs import Inputs, Targets
 
 _BATCHES, _VALIDATION = 10, 11
 _VALIDATION_ROWS = 4096
+_FEW_BATCHES = 12
 _UNKNOWN = -1
 
 
@@ -83,7 +84,10 @@ class Feed:
         if not present.all(axis=0).any():
             alike = balanced == len(views) and self.split.weights is None
             dealt = (self._deal(epoch) for epoch in range(1 if alike else epochs))
-            slots = min(rows, _round_up(max(self._present(order).sum(axis=-2).max() for order in dealt), 8))
+            fullest = max(self._present(order).sum(axis=-2).max() for order in dealt)
+            # With few batches, spare slots cost less than a program for each split.
+            coarse = _round_up(fullest, 32)
+            slots = coarse if batches <= _FEW_BATCHES and coarse < rows else min(rows, _round_up(fullest, 8))
 
         limit = min(_VALIDATION_ROWS, max(256, DEVICE_VALUES // width))
         generator = run.generator(_VALIDATION)

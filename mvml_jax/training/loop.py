@@ -32,12 +32,7 @@ def train(network: Trainable, views: Views, runs: Sequence[Run], watcher: Watche
 
     The runs of one call share a job, if they have one. Where there are devices to spare, each run spans several.
     """
-    feeds = [Feed(views, run, network.batch_size, network.epochs) for run in runs]
-    # Alone on a device, a run keeps its own sizes, so that its numbers never depend on the other runs.
-    alone = placement.most_runs_on_a_device() == 1
-    by_shape = collections.defaultdict(list)
-    for feed in feeds:
-        by_shape[feed.run.metric, feed.shape if alone else feed.shape.schedule].append(feed)
+    by_shape = _by_shape(network, views, runs)
     job, closed = next((run.job for run in runs if run.job), Job()), threading.Event()
     span = jax.device_count() if job.together else max(1, jax.local_device_count() // max(len(runs), 1))
 
@@ -57,7 +52,7 @@ def train(network: Trainable, views: Views, runs: Sequence[Run], watcher: Watche
             job.checkpoints.discard(trained.name)
 
     with ThreadPoolExecutor() as helpers, ThreadPoolExecutor(placement.cores()) as lanes, job.signals.deferred():
-        families = (Family(network, views, own, helpers, job, span) for own in by_shape.values())
+        families = (Family(network, views, own, helpers, job, span) for own in by_shape)
         waiting = ((family, at) for family in families for at in range(0, len(family.feeds), family.place.width))
         running: set[Future[list[Trained]]] = set()
         finished: list[Trained] = []
@@ -79,6 +74,23 @@ def train(network: Trainable, views: Views, runs: Sequence[Run], watcher: Watche
         finally:
             closed.set()
             wait(running)
+
+
+def compile_ahead(network: Trainable, views: Views, runs: Sequence[Run]) -> None:
+    """Trace the programs that `train` will need first on one device, and leave them compiling."""
+    with ThreadPoolExecutor(1) as helpers:
+        Family(network, views, _by_shape(network, views, runs)[0], helpers, Job())
+
+
+def _by_shape(network: Trainable, views: Views, runs: Sequence[Run]) -> list[list[Feed]]:
+    """The feeds of the runs that can share programs."""
+    # Alone on a device, a run keeps its own sizes, so that its numbers never depend on the other runs.
+    alone = placement.most_runs_on_a_device() == 1
+    by_shape = collections.defaultdict(list)
+    for run in runs:
+        feed = Feed(views, run, network.batch_size, network.epochs)
+        by_shape[run.metric, feed.shape if alone else feed.shape.schedule].append(feed)
+    return list(by_shape.values())
 
 
 class Family:

@@ -47,7 +47,7 @@ class Programs:
         # Tracing holds the interpreter and compiling does not, so the largest program goes first.
         for name, function, arguments, own, effort in programs:
             program = place.program(function, own, len(arguments) - own, effort)
-            with products.rounding(not brief and size_of(shapes[0]) >= _LARGE_NETWORK):
+            with products.rounding(not brief and place.span == 1 and size_of(shapes[0]) >= _LARGE_NETWORK):
                 self.traced[name] = program.trace(*arguments)
             self.compiled[name] = pool.submit(self.traced[name].lower().compile)
         pool.shutdown(wait=False)
@@ -86,9 +86,11 @@ def compiled_for(
     """The programs for runs whose arrays are shaped like these, and whose views have these shapes."""
     leaves, structure = jax.tree.flatten((weights, context, chunk, validation))
     shapes = tuple(jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in leaves)
-    return _cached(place, structure, shapes, views, resident, total_steps)
+    return _cached(place, structure, shapes, views, resident, total_steps, jax.config.jax_default_matmul_precision)
 
 
 @functools.lru_cache(maxsize=32)
-def _cached(place: Placement, structure: Any, shapes: Any, views: Any, resident: bool, total_steps: int) -> Programs:
+def _cached(
+    place: Placement, structure: Any, shapes: Any, views: Any, resident: bool, total_steps: int, precision: Any
+) -> Programs:
     return Programs(place, jax.tree.unflatten(structure, shapes), views, resident, total_steps)

@@ -1,7 +1,6 @@
 """The base of every network: it supplies a Flax module and a loss, and gets `fit` from the one loop."""
 
 import dataclasses
-import functools
 from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
@@ -138,6 +137,12 @@ class Network(Method):
             state = jax.device_put({"weights": trained.weights, "constants": constants, "widths": widths})
             yield finished(self.replace(**run.setting), views, run, state, curve=curve)
 
+    def compile_ahead(self, views: Views, runs: Sequence[Run]) -> None:
+        """Start compiling what `fit` will need for these runs."""
+        from mvml_jax.training import loop
+
+        loop.compile_ahead(self.sized(views), views, runs)
+
     def kept_constants(self, constants: Any) -> list[str]:
         """The names of the constants that `logits` needs."""
         return list(constants)
@@ -145,15 +150,10 @@ class Network(Method):
     def predict(self, state: Any, batch: Batch) -> Float[Array, "rows labels"]:
         hidden, embedding = np.asarray(state["widths"]).tolist()
         network, batch = self.replace(hidden=hidden, embedding=embedding), jax.device_put(batch)
-        return fall_back(state, batch, _compiled()(network, state["weights"], state["constants"], batch))
+        return fall_back(state, batch, _probabilities(network, state["weights"], state["constants"], batch))
 
 
-@functools.cache
-def _compiled() -> Any:
-    """Made on first use, since asking for the device would start JAX before hosts can join."""
-    return runtime.jit(_probabilities)
-
-
+@runtime.sparing_jit
 def _probabilities(network: Network, weights: Any, constants: Any, batch: Batch) -> Array:
     """Full precision, so that a model gives the same scores on every device. With no view, the labels' rates."""
     inputs = scaled_inputs(constants, batch)
