@@ -6,6 +6,7 @@ Each measurement has a process and an empty compile cache of its own. Its peak m
 """
 
 import fnmatch
+import math
 import os
 import resource
 import statistics
@@ -22,20 +23,31 @@ from mvml_jax.cli.main import guarded, new_parser
 from mvml_jax.errors import unknown_name
 
 _QUICK_SECONDS, _QUICK_REPEATS = 0.01, 50
+_SLOW_SECONDS = 15
 
 
-def measure(name: str, size: Size) -> tuple[float, float, float]:
-    """The seconds of a first call and of a repeat, and the peak memory in GB."""
+def processor_seconds() -> float:
+    """Of this process and of its finished children."""
+    children = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return time.process_time() + children.ru_utime + children.ru_stime
+
+
+CLOCKS = {"wall": time.perf_counter, "processor": processor_seconds}
+
+
+def measure(name: str, size: Size, clock: str) -> tuple[float, float, float]:
+    """The seconds of a first call and, unless that was slow, of a repeat; and the peak memory in GB."""
     with tempfile.TemporaryDirectory() as folder:
         os.environ["JAX_COMPILATION_CACHE_DIR"] = f"{folder}/cache"
         call = CASES[name][0](size, Path(folder))
 
         def seconds() -> float:
-            began = time.perf_counter()
+            began = CLOCKS[clock]()
             call()
-            return time.perf_counter() - began
+            return CLOCKS[clock]() - began
 
-        first, again = seconds(), seconds()
+        first = seconds()
+        again = seconds() if first < _SLOW_SECONDS else math.nan
         if again < _QUICK_SECONDS:
             again = statistics.median(seconds() for _ in range(_QUICK_REPEATS))
     who = resource.RUSAGE_CHILDREN if name.startswith("mvml") else resource.RUSAGE_SELF
@@ -46,6 +58,7 @@ def main(argv: Sequence[str]) -> None:
     parser = new_parser(__doc__)
     parser.add_argument("--only", nargs="+", default=["*"], metavar="NAME", help="cases; * is a wildcard")
     parser.add_argument("--quick", action="store_true", help="only each case's first size")
+    parser.add_argument("--clock", choices=list(CLOCKS), default="wall", help="processor suits a shared machine")
     flags = parser.parse_args(argv)
     for pattern in flags.only:
         if not fnmatch.filter(CASES, pattern):
@@ -55,7 +68,7 @@ def main(argv: Sequence[str]) -> None:
         for name, (_, sizes) in CASES.items():
             if any(fnmatch.fnmatch(name, pattern) for pattern in flags.only):
                 for size in sizes[:1] if flags.quick else sizes:
-                    first, again, peak = fresh.submit(measure, name, size).result()
+                    first, again, peak = fresh.submit(measure, name, size, flags.clock).result()
                     shape = f"{size.rows:,} x {size.labels:,} x {size.views}"
                     print(f"| {name} | {shape} | {first:.3g} | {again:.3g} | {peak:.1f} |", flush=True)
 

@@ -1,7 +1,9 @@
 """What the benchmark times. A case does its set-up in a folder, and returns the call to time."""
 
+import copy
 import dataclasses
 import functools
+import string
 import subprocess
 import sys
 import tempfile
@@ -12,6 +14,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 import mvml_jax
+from mvml_jax.models.registry import METHODS, create
 
 Call: TypeAlias = Callable[[], Any]
 EPOCHS = 2
@@ -49,37 +52,74 @@ class Size:
         return folder / "data.npz"
 
     def model(self, method: str) -> "mvml_jax.Classifier":
-        return mvml_jax.Classifier(method, settings={"epochs": EPOCHS, "hidden": 128} if _is_network(method) else {})
+        is_network = isinstance(create(method), mvml_jax.Network)
+        return mvml_jax.Classifier(method, settings={"epochs": EPOCHS, "hidden": 128} if is_network else {})
 
+    def table(self) -> Any:
+        """A data frame with no empty cell: the features x0, x1, ..., and the labels y0, y1, ..."""
+        import pandas as pd
 
-def _is_network(method: str) -> bool:
-    from mvml_jax.models import registry
+        features, labels = np.nan_to_num(np.hstack(self.arrays[0])).round(4), (self.arrays[1] > 0).astype(int)
+        return pd.DataFrame(features).add_prefix("x").join(pd.DataFrame(labels).add_prefix("y"))
 
-    return isinstance(registry.create(method), mvml_jax.Network)
+    def raw_csv(self, folder: Path) -> Path:
+        """A table with a text of about 50 words that tell of the labels, a date, a category, and the labels."""
+        generator, table = np.random.default_rng(1), self.table().filter(like="y")
+        vocabulary = np.array(["".join(word) for word in generator.choice(list(string.ascii_lowercase), (20_000, 6))])
+        common = vocabulary[generator.zipf(1.2, (self.rows, 48)) % len(vocabulary)]
+        telling = (vocabulary[-1 - np.flatnonzero(labels)] for labels in table.to_numpy())
+        table.assign(
+            text=[" ".join([*some, *others]) for some, others in zip(common, telling, strict=True)],
+            date=np.datetime64("2020-01-01T00:00") + generator.integers(10**6, size=self.rows),
+            site=generator.choice(vocabulary[:8], self.rows),
+        ).to_csv(folder / "raw.csv", index=False)
+        return folder / "raw.csv"
 
 
 def read(kind: str, size: Size, folder: Path) -> Call:
-    import pandas as pd
     import scipy.io
     from sklearn.datasets import dump_svmlight_file
 
-    views, labels = size.arrays
-    features, labels = np.nan_to_num(np.hstack(views)).round(4), (labels > 0).astype(int)
-    table = pd.DataFrame(features).add_prefix("x").join(pd.DataFrame(labels).add_prefix("y"))
-    path = folder / f"data.{kind}"
-    options: dict[str, Any] = {"csv": {"labels": "y*"}, "parquet": {"labels": "y*"}, "svm": {"unlisted": "negative"}}
+    table, path = size.table(), folder / f"data.{kind}"
+    features, labels = (table.filter(like=letter).to_numpy() for letter in "xy")
+    options: dict[str, Any] = {"svm": {"unlisted": "negative"}, "mat": {}, "npz": {}, "arff": {}}
     header = [f"@relation 'data: -C -{size.labels}'"]
     header += [f"@attribute {name} {'numeric' if name[0] == 'x' else '{0,1}'}" for name in table.columns]
     writers: dict[str, Call] = {
         "csv": lambda: table.to_csv(path, index=False),
         "parquet": lambda: table.to_parquet(path),
+        "feather": lambda: table.to_feather(path),
+        "jsonl": lambda: table.to_json(path, orient="records", lines=True),
+        "xlsx": lambda: _workbook(table, path),
+        "frame": lambda: None,
         "mat": lambda: scipy.io.savemat(path, {"data": features, "target": labels}),
         "npz": lambda: size.npz(folder),
         "svm": lambda: dump_svmlight_file(features, labels, str(path), multilabel=True),
         "arff": lambda: path.write_text("\n".join([*header, "@data", table.to_csv(index=False, header=False)])),
     }
     writers[kind]()
-    return lambda: mvml_jax.load(path, **options.get(kind, {}))
+    return lambda: mvml_jax.load(table if kind == "frame" else path, **options.get(kind, {"labels": "y*"}))
+
+
+def _workbook(table: Any, path: Path) -> None:
+    from mvml_jax import outputs
+
+    outputs.write_table(path, [(name, values.to_numpy()) for name, values in table.items()])
+
+
+def raw(step: str, size: Size, folder: Path) -> Call:
+    """Reading, encoding or fitting a table of text and dates."""
+    from mvml_jax import encoders
+    from mvml_jax.data.protocols import training_split
+
+    reading = functools.partial(mvml_jax.load, size.raw_csv(folder), labels="y*")
+    data, method = reading(), create("auto")
+    split = training_split(data, 0)
+    return {
+        "read": reading,
+        "encode": lambda: encoders.fit(data, split, method).apply(data),
+        "fit auto on": lambda: size.model("auto").fit(data),
+    }[step]
 
 
 def mine(size: Size, folder: Path) -> Call:
@@ -98,8 +138,20 @@ def predict(method: str, rows: int | None, size: Size, folder: Path) -> Call:
 
 
 def audit(size: Size, folder: Path) -> Call:
-    models = [size.model("auto").fit(*size.arrays) for _ in range(2)]
+    model = size.model("auto").fit(*size.arrays)
+    models = [model, copy.deepcopy(model)]
     return lambda: models.pop().audit(100)
+
+
+def review(size: Size, folder: Path) -> Call:
+    """One round: a batch of 50, and learning from its verdicts."""
+    model = size.model("auto").fit(*size.arrays)
+    return lambda: model.review(model.audit(batch=50).assign(verdict=np.arange(50) % 2))
+
+
+def explain(size: Size, folder: Path) -> Call:
+    model = size.model("auto").fit(*size.arrays)
+    return lambda: model.explain(size.arrays[0])
 
 
 def save_and_load(size: Size, folder: Path) -> Call:
@@ -160,25 +212,36 @@ _COMMANDS = {
     "fit": ("", "fit --data={data} --out={new}/model"),
     "predict": ("fit --data={data} --out={kept}", "predict --model={kept} --data={data} --out={new}/scores.csv"),
     "audit": ("", "audit --data={data} --out={new}/suspects.csv"),
+    "audit, a page": (
+        "fit --data={data} --out={kept}",
+        "audit --model={kept} --data={data} --batch=50 --out={new}/batch.html",
+    ),
     "split": ("", "split --data={data} --out={new}/splits.mat"),
     "evaluate": ("", _STUDY + "{new}"),
     "evaluate, resumed": (_STUDY + "{kept}", _STUDY + "{kept}"),
     "report": (_STUDY + "{kept}", "report {kept} --out={new}/report.html"),
 }
 SMALL, ROWS, LABELS, VIEWS = Size(), Size(rows=10_000), Size(labels=200), Size(views=20)
-METHODS = ("auto", "dcl", "rehc", "dcl_rehc", "mlp")
+OURS = ("auto", "dcl", "rehc", "dcl_rehc", "mlp")
 CASES: dict[str, tuple[Callable[[Size, Path], Call], list[Size]]] = {
     **{
         f"read {kind}": (functools.partial(read, kind), [SMALL, ROWS])
-        for kind in ("csv", "parquet", "mat", "npz", "arff", "svm")
+        for kind in ("csv", "parquet", "feather", "jsonl", "xlsx", "frame", "mat", "npz", "arff", "svm")
+    },
+    **{
+        f"{step} text and dates": (functools.partial(raw, step), [SMALL, ROWS])
+        for step in ("read", "encode", "fit auto on")
     },
     "mine": (mine, [Size(20_000, 500), Size(20_000, 5000)]),
     "contrast and its gradient, batch 1,024": (contrast, [SMALL, VIEWS]),
     **{f"metrics, {name}": (functools.partial(metrics, name), [Size(25_000, 300)]) for name in ("ours", "sklearn")},
-    **{f"fit {name}": (functools.partial(fit, name), [SMALL, ROWS, LABELS, VIEWS]) for name in METHODS},
-    **{f"predict {name}": (functools.partial(predict, name, None), [SMALL, ROWS]) for name in METHODS},
-    **{f"predict one row, {name}": (functools.partial(predict, name, 1), [SMALL]) for name in METHODS},
+    **{f"fit {name}": (functools.partial(fit, name), [SMALL, ROWS, LABELS, VIEWS]) for name in OURS},
+    **{f"fit {name}": (functools.partial(fit, name), [SMALL, ROWS]) for name in METHODS if name not in OURS},
+    **{f"predict {name}": (functools.partial(predict, name, None), [SMALL, ROWS]) for name in OURS},
+    **{f"predict one row, {name}": (functools.partial(predict, name, 1), [SMALL]) for name in OURS},
     "audit auto": (audit, [SMALL, ROWS]),
+    "review auto": (review, [SMALL, ROWS]),
+    "explain auto": (explain, [SMALL, ROWS]),
     "save and load auto": (save_and_load, [SMALL, ROWS]),
     **{
         f"mvml {name}": (functools.partial(command, *words), [SMALL, ROWS] if "{" in words[1] else [SMALL])
