@@ -12,8 +12,8 @@ from mvml_jax.noise.evidence import Evidence
 # Until verdicts tell, this share of the true labels is taken to be missed.
 _MISSED = 0.17
 # People err most where the features mislead, so their errors depend less on the evidence than random ones would.
-# These are the slopes that remain, in log odds: in general, and among the unlikely zeros.
-_TEMPER, _TAIL = 0.5, 0.85
+# This slope remains, in log odds, within about _MIXED of the centre of the positives, and that of the zeros.
+_TEMPER, _MIXED, _CENTRES = 0.45, 3, np.float32([1, -2])
 # The prior deviation of each effect, in log odds. The slope has one for zeros and one for positives.
 _LEVEL, _SLOPE, _RARITY, _BEND, _ROW = 1.2, np.float32([0.2, 0.45]), 0.5, 0.4, 0.25
 _LABEL, _LABEL_SLOPE, _PAIR = 0.6, 0.15, 0.35
@@ -85,12 +85,11 @@ class Effects:
     def _first(self, logits: np.ndarray, positive: np.ndarray, labels: np.ndarray | slice) -> np.ndarray:
         """Bayes' rule under the first guess at the noise, tempered.
 
-        A positive's log odds are drawn towards 1, and a zero's towards -2. Below that they are flattened less, or
-        the many unlikely zeros would seem to hide most of the errors.
+        Log odds are flattened where the evidence is mixed. Where it is clear, their slope returns to 1.
         """
-        one, zero = logits + self._false[labels], logits + self._missed
-        zero = -2 + _TEMPER * np.logaddexp(0, zero + 2) - _TAIL * np.logaddexp(0, -zero - 2)
-        return np.where(positive, 1 + self._temper[labels] * (one - 1), zero)
+        odds = logits + np.where(positive, self._false[labels], self._missed)
+        centre, temper = np.where(positive, *_CENTRES), np.where(positive, self._temper[labels], _TEMPER)
+        return odds - (1 - temper) * _MIXED * np.tanh((odds - centre) / _MIXED)
 
     def _clues(self, entries: Entries, sides: np.ndarray) -> np.ndarray:
         """The first log odds, the label's rate, and what the row's other entries hold and how doubtful they are."""

@@ -18,7 +18,7 @@ _MOST_ENTRIES = 2**20
 _LOWEST_SHARE = 0.3
 _FOLDS = 7
 _MANY = 4
-# As shares of the labels' rate: the highest floor, and the lowest that is believed.
+# As shares of the labels' rate: the highest floor, and the lowest that is believed with no test of chance.
 _MOST_FLOOR, _LEAST_FLOOR = 0.8, 0.1
 # Until verdicts tell, this share of the positives is taken to be false, unless the floor alone explains more.
 _FALSE, _LEAST_BEYOND = 0.3, 0.02
@@ -139,7 +139,8 @@ def _floor(labels: np.ndarray, shown: np.ndarray, held_out: np.ndarray, candidat
     design = np.vstack([np.column_stack([precision, precision * rates]), prior])
     level, slope = scipy.optimize.nnls(design, np.append(precision * low, 0))[0]
     share = level / (1 - min(slope, 0.5)) / (rates.mean() + 1e-9)
-    return float(min(share, _MOST_FLOOR) * rates.mean()) if share >= _LEAST_FLOOR else 0.0
+    error = np.sqrt(np.linalg.pinv(design.T @ design)[0, 0] * low.mean() / (rates.mean() + 1e-9))
+    return float(min(share, _MOST_FLOOR) * rates.mean()) if share >= _LEAST_FLOOR or level > 2.5 * error else 0.0
 
 
 def _regression(design: np.ndarray, floor: float, given: np.ndarray, counts: np.ndarray, rising: int) -> np.ndarray:
