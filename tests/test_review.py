@@ -184,6 +184,8 @@ def test_verdicts_survive_a_spreadsheet_and_a_sorted_table(table, filled):
     assert_array_equal(verdicts_of("saved.csv"), expected(filled))
     table[::-1].to_csv("sorted.csv", index=False)
     assert_array_equal(verdicts_of("saved.csv", "sorted.csv"), expected(filled.assign(row=601 - filled["row"])))
+    table.rename(columns=str.upper).to_csv("upper.csv", index=False)
+    assert_array_equal(verdicts_of(filled, "upper.csv", labels="Y_*"), expected(filled))
     assert_array_equal(verdicts_of(filled[["id", "label", "verdict"]]), expected(filled))
 
 

@@ -57,7 +57,7 @@ class Subject:
     def key(self, row: int, label: int) -> str:
         """An entry's key."""
         own = "" if self.ids is None else _digest(self.ids[row], 10)
-        return f"k{own}{int(self._contents[row]):08x}{_digest(self.label_names[label], 6)}"
+        return f"k{own}{int(self._contents[row]):08x}{self._label_hashes[label]}"
 
     def find(self, key: str, row: str, id: str | None, label: str) -> tuple[int, int]:
         """The entry that a line's cells name. With no key, the id or else the row's number must tell."""
@@ -94,9 +94,9 @@ class Subject:
 
     def _label(self, label_hash: str | None, name: str) -> int:
         found = [self._by_label.find(name), self._by_label.find(name.removeprefix("'"))]
-        found = [at for at in found if at is not None and label_hash in (None, _digest(self.label_names[at], 6))]
+        found = [at for at in found if at is not None and label_hash in (None, self._label_hashes[at])]
         if label_hash and not found:
-            found = [at for at, own in enumerate(self.label_names) if _digest(own, 6) == label_hash]
+            found = [at for at, own in enumerate(self._label_hashes) if own == label_hash]
             if found and name and not retyped(self.label_names[found[0] or 0], name):
                 raise Misfit(f"its label was {self.label_names[found[0] or 0]!r}, and has been edited")
         if not found:
@@ -106,6 +106,10 @@ class Subject:
     @functools.cached_property
     def _contents(self) -> np.ndarray:
         return np.full(self.rows, -1) if self.hashes is None else (self.hashes >> np.uint64(32)).astype(np.int64)
+
+    @functools.cached_property
+    def _label_hashes(self) -> list[str]:
+        return [_digest(plain(name), 6) for name in self.label_names]
 
     @functools.cached_property
     def _by_label(self) -> Names:
