@@ -125,8 +125,8 @@ class Column(Expert):
 def test_an_expert_is_fitted_if_it_is_cheap_or_does_well_enough_for_its_price(random):
     features = random.standard_normal((600, 4), np.float32)
     task = task_of(features, features @ [1, 1, 0, 2.5] > 0)
-    experts = {"cheap": Column(2), "fair": Column(0, 5), "useless": Column(2, 5), "dear": Column(1, 500)}
-    experts |= {"dear_but_best": Column(3, 500), "impossible": Column(3, np.inf)}
+    experts = {"cheap": Column(2), "fair": Column(0, 5), "useless": Column(2, 5), "dear": Column(1, 50)}
+    experts |= {"dear_but_best": Column(3, 50), "too_dear": Column(3, 500), "impossible": Column(3, np.inf)}
     assert list(selection.worth_fitting(experts, task)) == ["cheap", "fair", "dear_but_best"]
 
 

@@ -35,17 +35,19 @@ class Columns:
         """Some rising columns of some rows."""
         rows, parts = self.rows[at], []
         edges = itertools.pairwise(itertools.accumulate([0, *(view.shape[1] for view in self.views)]))
-        for index, (view, (start, stop)) in enumerate(zip(self.views, edges, strict=True)):
-            own = columns[(columns >= start) & (columns < stop)] - start
-            if len(own) == view.shape[1]:
-                part = dense(view, rows)
-            elif self._by_column[index] is not None:
-                part = self._by_column[index][:, own].tocsr()[rows].toarray()
-            else:
-                part = dense(view[:, own], rows) if sp.issparse(view) else view[np.ix_(rows, own)]
+        for index, (start, stop) in enumerate(edges):
+            part = self._cells(index, rows, columns[(columns >= start) & (columns < stop)] - start)
             part[~self.present[at, index]] = np.nan
             parts.append(part)
         return parts[0] if len(parts) == 1 else np.hstack(parts)
+
+    def _cells(self, index: int, rows: np.ndarray, columns: np.ndarray) -> Float[np.ndarray, "rows columns"]:
+        view = self.views[index]
+        if len(columns) == view.shape[1]:
+            return dense(view, rows)
+        if self._by_column[index] is not None:
+            return self._by_column[index][:, columns].tocsr()[rows].toarray()
+        return dense(view[:, columns], rows) if sp.issparse(view) else view[np.ix_(rows, columns)]
 
     @functools.cached_property
     def _by_column(self) -> list[Any]:
@@ -66,17 +68,21 @@ class Columns:
     ) -> Float[np.ndarray, "width labels"]:
         """The share of each centred target that one cut of each column explains, whatever its scale."""
         found = []
-        for view, by_column, has_view in zip(self.views, self._by_column, self.present[at].T, strict=True):
+        for index, (view, has_view) in enumerate(zip(self.views, self.present[at].T, strict=True)):
             rows, own = self.rows[at[has_view]], targets[has_view]
             own = own - own.sum(axis=0) / max(len(own), 1)
-            if by_column is not None:
-                found.append(_explained((by_column[rows] != 0).astype(np.float32), own))
-                continue
-            for block in blocks(view.shape[1], len(rows)):
-                values = dense(view[:, block], rows)
+            best, full = np.zeros((view.shape[1], own.shape[1]), np.float32), np.arange(view.shape[1])
+            if self._by_column[index] is not None:
+                # A column of mostly zeros has one cut worth trying. Measurements may stand among such columns.
+                filled = (self._by_column[index][rows] != 0).astype(np.float32)
+                best, full = _explained(filled, own), np.flatnonzero(filled.sum(axis=0) > len(rows) / 2)
+            for block in blocks(len(full), len(rows)) if len(rows) else ():
+                values = self._cells(index, rows, full[block])
                 ordered = np.sort(np.nan_to_num(values[:: len(rows) // 256 + 1]), axis=0)
-                cuts = [ordered[int(share * len(ordered))] for share in _QUANTILES] if len(rows) else [0]
-                found.append(np.max([_explained((values > cut).astype(np.float32), own) for cut in cuts], axis=0))
+                for share in _QUANTILES:
+                    above = (values > ordered[int(share * len(ordered))]).astype(np.float32)
+                    best[full[block]] = np.maximum(best[full[block]], _explained(above, own))
+            found.append(best)
         return np.concatenate(found) / ((targets * targets).sum(axis=0) + 1e-6)
 
 

@@ -26,6 +26,7 @@ from mvml_jax.models.auto.relations import refined
 from mvml_jax.models.auto.selection import Blend, worth_fitting
 from mvml_jax.models.auto.task import Evidence, Expert, Task
 from mvml_jax.models.base import Fitted, Method, static
+from mvml_jax.models.threads import on_all_cores
 from mvml_jax.noise.annotations import Annotations
 
 _EFFORTS = ("default", "high")
@@ -75,13 +76,7 @@ class Auto(Method):
         evidence |= stack.other_labels(evidence, blend.shares, np)
         given = (task.given.with_false_rates(rough) if split.candidates else task.given)[task.asked]
 
-        def learn(given: Annotations) -> tuple[dict[str, Any], np.ndarray]:
-            combiner = fit_combiner(evidence, rough[task.asked], given, run.generator(10), task.weights[task.asked])
-            probabilities = combine_all(combiner, evidence)
-            correction = decisions.fit_correction(probabilities, given)
-            return {"combiner": combiner, "correction": correction}, decisions.corrected(correction, probabilities)
-
-        state, probabilities = learn(given)
+        state, probabilities = _combining(evidence, rough[task.asked], given, task)
         state |= {
             "experts": {name: opinion.state for name, opinion in opinions.items()},
             "shares": {name: np.float32(share) for name, share in blend.shares.items()},
@@ -91,9 +86,7 @@ class Auto(Method):
         }
         validation = None
         if len(split.test) and len(split.validation) and not split.reserved:
-            # Settings are compared on the validation rows, so these need a combiner that did not learn from them.
-            unseen = given.without(np.isin(task.rows[task.asked], split.validation))
-            validation = task.in_data_order(learn(unseen)[1], task.asked)[split.validation]
+            validation = task.in_data_order(probabilities, task.asked)[split.validation]
         return Fitted(
             run,
             jax.device_put(state),
@@ -146,6 +139,27 @@ class Auto(Method):
         if task.run.split.positives_only != bool(self.prevalence):
             notes.insert(0, _UNUSED_PREVALENCE if self.prevalence else _UNCALIBRATED)
         return notes
+
+
+def _combining(
+    evidence: Evidence, rough: Float[np.ndarray, "asked labels"], given: Annotations, task: Task
+) -> tuple[dict[str, Any], Float[np.ndarray, "asked labels"]]:
+    """The combiner with its correction, and each asked row's probabilities from one that did not learn from its group.
+
+    Thresholds, validation scores and the review rest on those. The combiner's own would flatter it.
+    """
+    groups = np.unique(task.groups[task.asked], return_inverse=True)[1]
+    first_half = task.run.generator(12).permutation(groups.max() + 1)[groups] % 2 == 0
+
+    def learn(hidden: np.ndarray) -> tuple[dict[str, Any], np.ndarray]:
+        seen = given.without(hidden)
+        combiner = fit_combiner(evidence, rough, seen, task.run.generator(10), task.weights[task.asked], groups)
+        probabilities = combine_all(combiner, evidence)
+        correction = decisions.fit_correction(probabilities, seen)
+        return {"combiner": combiner, "correction": correction}, decisions.corrected(correction, probabilities)
+
+    whole, first, second = on_all_cores(learn, [np.zeros_like(first_half), first_half, ~first_half])
+    return whole[0], np.where(first_half[:, None], first[1], second[1])
 
 
 @jax.jit

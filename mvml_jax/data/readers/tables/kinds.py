@@ -113,7 +113,7 @@ class Kinds:
             np.isfinite(values[:64]) & (values[:64].round() != values[:64])
         ).any():
             return False
-        values = values[np.isfinite(values)]
+        often_blank, values = np.isnan(values).mean() > 0.05, values[np.isfinite(values)]
         if len(values) < 3 or (values % 1).any():
             return False
         kinds = len(np.unique(values))
@@ -129,7 +129,7 @@ class Kinds:
             return False
         if (unique or name == self.table.names[0]) and (np.diff(values) >= 0).all():
             raise self._like_serial(name)
-        return unique
+        return unique and not often_blank
 
     def _like_serial(self, name: str) -> InputError:
         return self._like_id(name, "If it is a measurement, {numeric}.")

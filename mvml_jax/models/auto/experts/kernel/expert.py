@@ -114,7 +114,7 @@ class Kernels(Expert):
         elif repair:
             first = stage.fit(targets)
         for bundle in stage.bundles if "markers" in self.parts and not self.by_relevance else ():
-            if task.columns(bundle.views).shape[1] >= _MARKED_WIDTH:
+            if bundle.kernel.width >= _MARKED_WIDTH:
                 first.state["views"][bundle_name(bundle.views)]["markers"] = bundle.markers(targets, without)[0]
         seconds = [fit_second(task, stage.rows, first, targets, rarity, self.parts) for rarity in self.rarities]
         return first, first.state | {"seconds": {str(at): second for at, second in enumerate(seconds)}}

@@ -41,7 +41,7 @@ class Bundle:
     def ridge(self) -> Ridge:
         """Exact up to `exact_rows`. A smooth kernel needs fewer centres, and very wide rows leave room for fewer."""
         task, rows, count = self.task, self.rows, len(self.rows)
-        most = max(256, _MOST_CENTRE_VALUES // task.columns(self.views).shape[1])
+        most = max(256, _MOST_CENTRE_VALUES // self.kernel.width)
         if self.kernel.smooth:
             most = min(most, 1024 if count <= self.exact_rows else 2048)
         penalties = self.kernel.penalty / task.weights[rows]

@@ -16,6 +16,7 @@ Scaling: TypeAlias = dict[str, Any]
 Basis: TypeAlias = dict[str, Any]
 
 _SCALER_ROWS = 8192
+_WIDE = 256
 
 
 def usual_scaling(view: Any, rows: np.ndarray, labels: np.ndarray) -> Scaling:
@@ -28,14 +29,27 @@ def usual_scaling(view: Any, rows: np.ndarray, labels: np.ndarray) -> Scaling:
 def candidate_scalings(view: Any, rows: np.ndarray, labels: np.ndarray) -> Iterator[Scaling]:
     """The scalings worth trying on a view, fitted on `rows`.
 
-    They are z-scores and plain centring, unless the view is wide counts; and, if no value is negative, square and
-    fourth roots, each with and without more weight on rare features.
+    No one scaling suits many rare counts and the measurements beside them, so each kind is also tried alone.
     """
     rows = _some(rows, view)
-    view, labels, rows = view[rows], labels[rows], np.arange(len(rows))
+    values, labels = view[rows], labels[rows]
+    yield from _scalings(values, labels)
+    sample = np.nan_to_num(values[:: 1 + len(rows) // 256])
+    whole = (sample == sample.round()).all(axis=0)
+    counts = whole & (np.count_nonzero(sample, axis=0) < len(sample) / 2)
+    if sample[:, counts].any(axis=0).sum() >= _WIDE and not whole.all():
+        for columns in map(np.flatnonzero, (counts, ~counts)):
+            yield from (own | {"columns": columns.astype(np.int32)} for own in _scalings(values[:, columns], labels))
+
+
+def _scalings(view: np.ndarray, labels: np.ndarray) -> Iterator[Scaling]:
+    """Z-scores and plain centring, unless the view is wide counts; and, if no value is negative, square and fourth
+    roots, each with and without more weight on rare features.
+    """
+    rows = np.arange(len(view))
     sample = np.nan_to_num(view)
     signed = (sample < 0).any()
-    if signed or view.shape[1] < 256 or np.count_nonzero(sample) >= 0.5 * sample.size:
+    if signed or view.shape[1] < _WIDE or np.count_nonzero(sample) >= 0.5 * sample.size:
         standard = fit_scaler(view, rows, "standard", labels=labels)
         deviation = np.divide(1, standard["factor"], out=np.zeros(view.shape[1]), where=standard["factor"] > 0)
         yield _scaling(standard, np.ones_like(deviation), unit=False)
@@ -67,7 +81,7 @@ def _scaling(scaler: dict[str, Any], weights: np.ndarray, unit: bool) -> Scaling
 @jax.jit
 def rescale(scaling: Scaling, values: Float[Array, "rows width"]) -> Float[Array, "rows width"]:
     """The features that distances are measured in. Far z-scores are drawn in, so outliers set no scale."""
-    values = scale(scaling["scaler"], values)
+    values = scale(scaling["scaler"], values[:, scaling["columns"]] if "columns" in scaling else values)
     values = jnp.where(scaling["scaler"]["roots"] > 0, values, values / jnp.sqrt(jnp.sqrt(1 + (values / 3) ** 2)))
     values = values * scaling["weights"]
     return jnp.where(scaling["unit"], unit_length(values), values)

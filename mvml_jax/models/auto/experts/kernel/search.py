@@ -33,6 +33,11 @@ class Kernel:
     penalty: float = 0.6
     smooth: bool = False
 
+    @property
+    def width(self) -> int:
+        """The number of features that it compares."""
+        return len(self.scaling["weights"])
+
     def weighted(self, relevance: Float[np.ndarray, " width"]) -> Self:
         """This kernel with each feature weighted by its relevance."""
         weights = self.scaling["weights"] * (relevance + 1e-12) / (relevance.max() + 1e-12)
@@ -76,7 +81,7 @@ def best_kernel(task: Task, views: tuple[int, ...]) -> Kernel:
                 least, best = loss, kernel
             if best is not start:
                 break
-    if len(rows) <= _FEW_ROWS or table.shape[1] > _NARROW:
+    if len(rows) <= _FEW_ROWS or best.width > _NARROW:
         return best
     exact, nothing = np.asarray(usual)[: len(sample), : len(sample)], np.square(targets).sum(where=known)
     centres = np.arange(0, len(sample), _LANDMARK_STEP)
