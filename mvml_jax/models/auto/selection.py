@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 import scipy
+import threadpoolctl
 from jaxtyping import Float
 
 from mvml_jax.data.views import blocks
@@ -31,7 +32,8 @@ def worth_fitting(experts: Mapping[str, Expert], task: Task, thorough: bool = Fa
         return {name: experts[name] for name in kept}
 
     sample, probed = _sample(task), [name for name in kept if experts[name].pure or name in doubtful]
-    scores = dict(zip(probed, on_all_cores(lambda name: experts[name].probe(sample), probed), strict=True))
+    with threadpoolctl.threadpool_limits(1, "blas"):
+        scores = dict(zip(probed, on_all_cores(lambda name: experts[name].probe(sample), probed), strict=True))
 
     def explained(*names: str) -> float:
         return Blend({name: scores[name] for name in names if name in scores}, sample).explained
@@ -79,8 +81,7 @@ def _sample(task: Task) -> Task:
     labels = np.sort(generator.choice(len(chances), min(len(chances), _PROBE_LABELS), False, chances / chances.sum()))
     positive = given.labels[:, labels]
     # Each label's positives weigh as much in all as another's, and all of them as much as the other rows.
-    chances = (positive / np.maximum(positive.sum(axis=0), 1)).mean(axis=1) + given.known[:, labels].any(axis=1) / len(
-        task
-    )
+    annotated = given.known[:, labels].any(axis=1)
+    chances = (positive / np.maximum(positive.sum(axis=0), 1)).mean(axis=1) + annotated / len(task)
     order = np.argsort(generator.exponential(size=len(task)) / (chances + 1e-12))
     return task.part(np.sort(order[:_PROBE_ROWS]), labels)

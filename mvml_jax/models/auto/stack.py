@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import threadpoolctl
 
 from mvml_jax.data.batch import Batch
 from mvml_jax.models.auto.experts.boosted import Boosted
@@ -21,6 +22,7 @@ EXPERTS: dict[str, Expert] = {
 }
 
 FEW_ROWS = 2500
+_ROWS_SIDE_BY_SIDE = 20_000
 
 
 def fit_experts(experts: Mapping[str, Expert], task: Task) -> dict[str, Opinion]:
@@ -32,9 +34,13 @@ def fit_experts(experts: Mapping[str, Expert], task: Task) -> dict[str, Opinion]
         task.run.report(f"{name} expert", 0.1 + 0.8 * done[name])
         return experts[name].fit(task)
 
-    # On few rows no expert keeps all cores busy. Methods that train under a job stay in the main thread.
-    together = len(task) <= FEW_ROWS and all(expert.pure for expert in experts.values())
-    return dict(zip(experts, (on_all_cores if together else map)(fit, experts), strict=True))
+    # An expert leaves cores idle between its large products, so experts of like price run side by side.
+    # One that is free has an unknown cost, and methods that train under a job stay in the main thread.
+    alike = len(task) <= _ROWS_SIDE_BY_SIDE and prices.min() > 1 and prices.max() < prices.sum() / 2
+    if not (len(task) <= FEW_ROWS or alike) or not all(expert.pure for expert in experts.values()):
+        return {name: fit(name) for name in experts}
+    with threadpoolctl.threadpool_limits(1, "blas"):
+        return dict(zip(experts, on_all_cores(fit, experts), strict=True))
 
 
 def held_out_evidence(opinions: Mapping[str, Opinion], task: Task) -> Evidence:
