@@ -13,7 +13,7 @@ from mvml_jax.models.auto.task import Expert, Task
 from mvml_jax.models.threads import on_all_cores
 
 _PROBE_ROWS, _PROBE_LABELS = 1500, 12
-_FREE_SECONDS, _UNPROBED_SECONDS = 0.7, 4.0
+_FREE_SECONDS, _UNPROBED_SECONDS = 1.5, 4.0
 _BUDGET_SECONDS, _ROWS_FOR_A_SECOND, _MOST_BUDGETS = 16.0, 250, 4
 # Against the best affordable expert: an expert is hopeless, as good, or worth going over the budget for.
 _HOPELESS, _AS_GOOD, _FAR_BETTER = 0.6, 0.9, 1.3

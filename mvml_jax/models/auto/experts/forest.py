@@ -29,26 +29,26 @@ class Forest(Expert):
     """Each tree leaves out one inner fold. A leaf holds each label's rate among its known entries.
 
     Attributes:
-        trees: The trees of each fold. A wide table, whose trees are slow and add less, gets half.
+        trees: The trees of each fold. A wide table, whose trees are slow and add less, gets a third.
         width: The most columns that they read: those that bear most on some label, outside their fold.
     """
 
-    trees: int = 40
+    trees: int = 60
     width: int = 768
 
     def price(self, task: Task) -> float:
         tried = _tried(min(task.columns().shape[1], self.width))
-        return 3e-7 * self.trees * min(len(task), _MOST_ROWS) * (10 + tried + task.targets.shape[1] / 4)
+        return 2e-7 * self.trees * min(len(task), _MOST_ROWS) * (10 + tried + task.targets.shape[1] / 4)
 
     def probe(self, task: Task) -> np.ndarray:
-        return Forest(trees=16, width=256).fit(task).scores
+        return Forest(trees=24, width=256).fit(task).scores
 
     def fit(self, task: Task) -> Opinion:
         from sklearn.tree import ExtraTreeRegressor
 
         table, rates = task.columns(), task.given.rates()
         scores = np.zeros(task.targets.shape, np.float32)
-        count = self.trees if table.shape[1] <= _NARROW else self.trees // 2
+        count = self.trees if table.shape[1] <= _NARROW else self.trees // 3
 
         def grow(at: int) -> list[dict[str, np.ndarray]]:
             (outside, inside), generator = task.folds[at], task.run.generator(2, at)
