@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
+from mvml_jax.jobs import runtime
 from mvml_jax.models.arrays import in_blocks
 from mvml_jax.models.auto.task import Evidence
 from mvml_jax.noise.annotations import Annotations
@@ -74,7 +75,7 @@ def fit_combiner(
     return {"limits": limits, "weights": _train(start, sample, np.float32(decay), scale)}
 
 
-@jax.jit
+@runtime.sparing_jit
 def combine(combiner: Combiner, evidence: Evidence) -> Float[Array, "rows labels"]:
     """The probability that each entry is true. Clues that the combiner did not learn from are ignored."""
     clues, labels = _standardised(combiner["limits"], evidence, jnp), len(combiner["weights"]["own"]["embedding"])
@@ -128,7 +129,7 @@ def _initial(clues: int, labels: int, rate: float, generator: np.random.Generato
     return jax.tree.map(lambda values: values.astype(np.float32), weights)
 
 
-@jax.jit
+@functools.partial(runtime.sparing_jit, effort="less")
 def _train(weights: Any, sample: tuple[Array, ...], decay: Array, penalties: Array) -> Any:
     import optax
 

@@ -18,6 +18,7 @@ from mvml_jax.data.novelty import familiarity, fit_novelty
 from mvml_jax.data.splits import Run
 from mvml_jax.data.views import Views
 from mvml_jax.errors import InputError, unknown_name
+from mvml_jax.jobs import runtime
 from mvml_jax.models.auto import decisions, stack, upgrade
 from mvml_jax.models.auto.combiner import combine, combine_all, fit_combiner
 from mvml_jax.models.auto.experts.kernel.expert import PARTS, Kernels
@@ -162,7 +163,7 @@ def _combining(
     return whole[0], np.where(first_half[:, None], first[1], second[1])
 
 
-@jax.jit
+@runtime.sparing_jit
 def _probabilities(state: Any, batch: Batch, from_host: Evidence) -> Float[Array, "rows labels"]:
     """A row with no view, or one far from all training rows, gets the labels' rates."""
     experts = stack.EXPERTS | {"weighted_kernel": stack.EXPERTS["kernel"]}

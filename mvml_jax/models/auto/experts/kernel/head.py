@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from mvml_jax.data.views import DEVICE_VALUES, capacity, padded
+from mvml_jax.jobs import runtime
 from mvml_jax.models.arrays import unit_length
 
 Head: TypeAlias = dict[str, Any]
@@ -76,7 +77,7 @@ def head_logits(head: Head, scores: Float[Array, "rows labels"], masks: Any = (1
     return head["prior"] + module.apply({"params": head["weights"]}, scores, masks)
 
 
-@jax.jit
+@functools.partial(runtime.sparing_jit, effort="less")
 def _train(head: Head, data: tuple[Array, ...], batches: Array, steps: int, decay: float) -> Head:
     import optax
 

@@ -10,6 +10,7 @@ from jaxtyping import Array, Bool, Float
 
 from mvml_jax.data.scaling import Kind, choose_kind, fit_scaler, scale
 from mvml_jax.data.views import DEVICE_VALUES, View, capacity, padded
+from mvml_jax.jobs import runtime
 from mvml_jax.models.arrays import in_blocks, product, unit_length
 
 Scaling: TypeAlias = dict[str, Any]
@@ -78,7 +79,7 @@ def _scaling(scaler: dict[str, Any], weights: np.ndarray, unit: bool) -> Scaling
     return {"scaler": scaler, "weights": weights.astype(np.float32), "unit": np.int32(unit)}
 
 
-@jax.jit
+@runtime.sparing_jit
 def rescale(scaling: Scaling, values: Float[Array, "rows width"]) -> Float[Array, "rows width"]:
     """The features that distances are measured in. Far z-scores are drawn in, so outliers set no scale."""
     values = scale(scaling["scaler"], values[:, scaling["columns"]] if "columns" in scaling else values)

@@ -2,10 +2,10 @@
 
 from typing import Any, TypeAlias
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from mvml_jax.jobs import runtime
 from mvml_jax.models.arrays import product
 from mvml_jax.models.auto.experts.kernel.kernels import Basis
 
@@ -15,7 +15,7 @@ _SIGNIFICANT = 2.0
 _IMAGINED_ROWS = 5
 
 
-@jax.jit
+@runtime.sparing_jit
 def fit_markers(basis: Basis, targets: Float[Array, "centres labels"]) -> tuple[Markers, Array]:
     """The markers of a basis's rows, and each feature's relevance to the labels. `targets` is zero in padding.
 
@@ -46,7 +46,7 @@ def fit_markers(basis: Basis, targets: Float[Array, "centres labels"]) -> tuple[
     return markers, jnp.sqrt((explained / jnp.sqrt(rates + 1e-5)).sum(axis=1))
 
 
-@jax.jit
+@runtime.sparing_jit
 def marker_scores(markers: Markers, features: Float[Array, "rows width"]) -> tuple[Array, Array]:
     """The sum of the significant slopes, and the sum of the lifts."""
     features = features - markers["mean"]

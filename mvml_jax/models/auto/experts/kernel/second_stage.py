@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from mvml_jax.data.views import padded
+from mvml_jax.jobs import runtime
 from mvml_jax.models.arrays import product
 from mvml_jax.models.auto.combiner import stretched
 from mvml_jax.models.auto.experts.kernel.first_stage import First
@@ -42,7 +43,7 @@ def fit_second(
     return state
 
 
-@jax.jit
+@runtime.sparing_jit
 def clues(state: Any, centred: Float[Array, "rows labels"], markers: list[Array]) -> Evidence:
     """What both stages say, given `first_scores`."""
     rough = first = centred + state["mean"]
@@ -69,7 +70,7 @@ def clues(state: Any, centred: Float[Array, "rows labels"], markers: list[Array]
     return found
 
 
-@jax.jit
+@runtime.sparing_jit
 def _solve(basis: Any, targets: Array) -> Array:
     factor = jax.lax.linalg.cholesky(gram(basis) + _PENALTY * jnp.eye(len(targets)), symmetrize_input=False)
     return jax.scipy.linalg.cho_solve((factor, True), targets * basis["real"][:, None])
