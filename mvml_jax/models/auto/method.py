@@ -27,7 +27,6 @@ from mvml_jax.models.auto.relations import refined
 from mvml_jax.models.auto.selection import Blend, worth_fitting
 from mvml_jax.models.auto.task import Evidence, Expert, Task
 from mvml_jax.models.base import Fitted, Method, static
-from mvml_jax.models.threads import on_all_cores
 from mvml_jax.noise.annotations import Annotations
 
 _EFFORTS = ("default", "high")
@@ -159,7 +158,7 @@ def _combining(
         correction = decisions.fit_correction(probabilities, seen)
         return {"combiner": combiner, "correction": correction}, decisions.corrected(correction, probabilities)
 
-    whole, first, second = on_all_cores(learn, [np.zeros_like(first_half), first_half, ~first_half])
+    whole, first, second = map(learn, [np.zeros_like(first_half), first_half, ~first_half])
     return whole[0], np.where(first_half[:, None], first[1], second[1])
 
 
