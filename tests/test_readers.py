@@ -338,7 +338,7 @@ def test_what_would_not_fit_in_memory_is_refused_before_it_is_unpacked(tmp_path,
     for module in (limits, streams):
         monkeypatch.setattr(module, "free_memory", lambda: 10**8)
     header = io.BytesIO()
-    np.lib.format.write_array_header_1_0(header, {"descr": "<f8", "fortran_order": False, "shape": (10**5, 1000)})
+    np.lib.format.write_array_header_1_0(header, {"descr": "<f8", "fortran_order": False, "shape": (10**5, 500)})
     (tmp_path / "x.npy").write_bytes(header.getvalue())
     # A cell's own header does not show the size of its matrices. That of its compressed element does.
     plain = save_mat(tmp_path / "x.mat", {"X": cell(A)}).read_bytes()

@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from mvml_jax.data import offsets
+from mvml_jax.data import disk, offsets
 from mvml_jax.data.raw import RawView
+from mvml_jax.data.views import blocks, by_blocks
 from mvml_jax.errors import InputError
 
 
@@ -19,8 +20,11 @@ def shape_of(values: Any) -> tuple[int, ...]:
 
 
 def as_matrix(values: Any, what: str) -> Any:
-    """Rows of numbers as an array or a CSR matrix, with all of their precision. A RawView stays as it is."""
-    matrix = values if isinstance(values, RawView) else _numbers(values, what)
+    """Rows of numbers as an array or a CSR matrix, with all of their precision.
+
+    A RawView stays as it is, and a large memory-mapped array stays on disk.
+    """
+    matrix = values if isinstance(values, RawView | disk.DiskView) else disk.left_on_disk(_numbers(values, what))
     if len(matrix.shape) != 2 or 0 in matrix.shape:
         raise InputError(
             f"{what} has shape {matrix.shape}; it must be rows x features, with some of each."
@@ -88,22 +92,28 @@ def has_values(view: Any) -> np.ndarray:
     """The rows that are not wholly NaN."""
     if isinstance(view, RawView):
         return view.present
-    if isinstance(view, np.ndarray):
-        return np.asarray(~np.isnan(view).all(axis=1))
+    if not sp.issparse(view):
+        return by_blocks(view, lambda block: ~np.isnan(block).all(axis=1))
     blanks = sp.csr_array((np.isnan(view.data), view.indices, view.indptr), shape=view.shape).sum(axis=1)
     return blanks < view.shape[1]
 
 
 def refuse_infinite(view: Any, present: np.ndarray, name: str) -> None:
     """Raise InputError for an infinite value in a present row."""
-    if isinstance(view, RawView) or not np.isinf(view if isinstance(view, np.ndarray) else view.data).any():
+    if isinstance(view, RawView):
         return
-    rows, columns = (abs(view) == np.inf).nonzero()
-    for at in np.flatnonzero(present[rows])[:1]:
-        raise InputError(
-            f"View {name!r} is infinite, or beyond float32, in row {rows[at] + 1}, column {columns[at] + 1}. "
-            "Replace the value, or write NaN for an empty cell."
-        )
+    sparse = sp.issparse(view)
+    for block in blocks(view.shape[0], view.nnz // view.shape[0] if sparse else view.shape[1]):
+        values = view[block]
+        if not np.isinf(values.data if sparse else values).any():
+            continue
+        rows, columns = (abs(values) == np.inf).nonzero()
+        rows += block.start
+        for at in np.flatnonzero(present[rows])[:1]:
+            raise InputError(
+                f"View {name!r} is infinite, or beyond float32, in row {rows[at] + 1}, column {columns[at] + 1}. "
+                "Replace the value, or write NaN for an empty cell."
+            )
 
 
 def as_texts(values: np.ndarray) -> np.ndarray:

@@ -139,7 +139,8 @@ class Dataset:
     @property
     def counted(self) -> Bool[np.ndarray, "rows labels"]:
         """The entries that scores and audits count: the known ones and, as false, the blanks of listed labels."""
-        return self.known | listed_labels(self.labels, self.known, self.trusted)
+        listed = listed_labels(self.labels, self.known, self.trusted)
+        return self.known | listed if listed.any() else self.known
 
     def fingerprint(self) -> str:
         """A hash of everything that can change a result. Names and hidden views do not enter it."""

@@ -2,15 +2,18 @@
 
 import collections
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 from tabulate import tabulate
 
 from mvml_jax.data import leaks, repeats
 from mvml_jax.data.dataset import Dataset, exact_view, layout_of
+from mvml_jax.data.disk import DiskView
 from mvml_jax.data.raw import RawView
 from mvml_jax.data.schema import UNIT_NAMES, Column
-from mvml_jax.data.views import Matrix, dense
+from mvml_jax.data.views import Matrix, blocks, dense
 from mvml_jax.errors import listed
 
 _MOST_ROWS_SHOWN = 20
@@ -65,7 +68,8 @@ def _views(data: Dataset) -> str:
             encoder = view.encoder if isinstance(view.encoder, str) else "your encoder"
             shape = ["", "raw", f"{view.kind}, for {encoder}"]
         else:
-            shape = [view.shape[1], "dense" if isinstance(view, np.ndarray) else "sparse", _kinds(described.columns)]
+            stored = "on disk" if isinstance(view, DiskView) else "dense" if isinstance(view, np.ndarray) else "sparse"
+            shape = [view.shape[1], stored, _kinds(described.columns)]
         rows.append([described.name, *shape[:2], has.sum(), f"{1 - has.mean():.1%}", shape[2]])
     return _table(rows, ["view", "features", "stored", "rows", "missing", "columns"])
 
@@ -153,9 +157,11 @@ def _view_findings(data: Dataset, at: int, names: Sequence[str] | None) -> Itera
 
 def _extremes(view: Matrix, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each column's least and greatest value in `rows`, or NaN if it has none."""
-    block = view if len(rows) == view.shape[0] else view[rows]
-    if isinstance(block, np.ndarray):
-        return np.fmin.reduce(block), np.fmax.reduce(block)
+    if not sp.issparse(view):
+        parts = (view[rows[block]] for block in blocks(len(rows), view.shape[1]))
+        lows, highs = zip(*((np.fmin.reduce(part), np.fmax.reduce(part)) for part in parts), strict=True)
+        return np.fmin.reduce(lows), np.fmax.reduce(highs)
+    block: Any = view[rows]
     return block.nanmin(axis=0).toarray().ravel(), block.nanmax(axis=0).toarray().ravel()
 
 

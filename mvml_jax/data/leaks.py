@@ -11,7 +11,7 @@ import scipy.sparse as sp
 from mvml_jax.data.dataset import Dataset, layout_of
 from mvml_jax.data.raw import RawView
 from mvml_jax.data.schema import ViewLayout, plain
-from mvml_jax.data.views import blocks, dense
+from mvml_jax.data.views import blocks, by_blocks, dense, thinned
 from mvml_jax.errors import InputError, listed
 
 _FEWEST_ROWS = 5
@@ -45,7 +45,7 @@ def copies(data: Dataset) -> dict[str, str]:
     comparisons = 2 * sum(view.shape[1] for view in data.views) * len(data.label_names)
     found: dict[str, str] = {}
     for view, described, present in zip(data.views, layout_of(data).views, data.present.T, strict=True):
-        rows = np.flatnonzero(present)
+        rows = _compared_rows(np.flatnonzero(present), data.labels)
         if len(rows) < 2 * _FEWEST_ROWS or not comparisons:
             continue
         sides = [((true & known)[rows], (~true & known)[rows]) for true, known in targets]
@@ -55,6 +55,13 @@ def copies(data: Dataset) -> dict[str, str]:
                 if name not in found and _beyond_chance(data, own_rows, comparisons):
                     found[name] = data.label_names[label]
     return found
+
+
+def _compared_rows(rows: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """All of the rows or, of many, a sample with some positives of every label."""
+    if len(sample := thinned(rows)) == len(rows):
+        return rows
+    return np.unique(np.concatenate([sample, *(thinned(rows[own[rows]], _SAMPLE_ROWS) for own in labels.T)]))
 
 
 def _suspects(view: Any, described: ViewLayout, labels: Sequence[str]) -> Iterator[tuple[Any, list[str]]]:
@@ -68,10 +75,9 @@ def _suspects(view: Any, described: ViewLayout, labels: Sequence[str]) -> Iterat
     for column in described.columns:
         if column.categories and (marks := _listed_labels(column.categories, labels)).nnz:
             start = columns.index(column.name)
-            yield (
-                sp.csr_array(view[:, start : start + len(column.categories)] == 1) @ marks,
-                [column.name] * len(labels),
-            )
+            codes = view[:, start : start + len(column.categories)]
+            chosen = sp.vstack([sp.csr_array(codes[block] == 1) for block in blocks(*codes.shape)], "csr")
+            yield chosen @ marks, [column.name] * len(labels)
 
 
 def _listed_labels(cells: Sequence[Any] | np.ndarray, labels: Sequence[str]) -> sp.csr_array:
@@ -89,7 +95,9 @@ def _listed_labels(cells: Sequence[Any] | np.ndarray, labels: Sequence[str]) -> 
 def _are_keywords(data: Dataset, found: dict[str, str]) -> bool:
     """Among hundreds of words, one may well go with just one of very many tags, and it barely moves a score."""
     views = [view for view in data.views if not isinstance(view, RawView)]
-    filled = sum(view.nnz if sp.issparse(view) else np.count_nonzero(view) for view in views)
+    filled = sum(
+        view.nnz if sp.issparse(view) else by_blocks(view, lambda x: (x != 0).sum(axis=1)).sum() for view in views
+    )
     width = sum(view.shape[1] for view in views)
     few_labels = len(set(found.values())) <= _KEYWORD_SHARE * len(data.label_names)
     return few_labels and width >= _VOCABULARY and bool(filled < 0.1 * width * len(data))

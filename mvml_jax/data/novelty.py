@@ -9,7 +9,7 @@ import scipy.sparse as sp
 from jaxtyping import Array, Bool, Float
 
 from mvml_jax.data.batch import Batch, SparseRows
-from mvml_jax.data.views import View, Views, blocks, dense, stays_sparse
+from mvml_jax.data.views import View, Views, blocks, dense, stays_sparse, thinned
 
 Novelty: TypeAlias = dict[str, dict[str, Any]]
 
@@ -21,8 +21,8 @@ _FAMILIAR, _UNKNOWN = 0.5, 0.65
 
 
 def fit_novelty(views: Views, present: Bool[np.ndarray, "rows views"], rows: np.ndarray) -> Novelty:
-    """Each column's range in `rows`. A wide sparse view has one range for all its columns."""
-    return {str(at): _range(view, rows[present[rows, at]]) for at, view in enumerate(views)}
+    """Each column's range in `rows`, or in a sample of many. A wide sparse view has one range for all its columns."""
+    return {str(at): _range(view, thinned(rows[present[rows, at]])) for at, view in enumerate(views)}
 
 
 def familiarity(novelty: Novelty, batch: Batch) -> Float[Array, " rows"]:

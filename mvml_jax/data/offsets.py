@@ -1,11 +1,13 @@
 """Large offsets, such as that of epoch seconds, taken off before float32 would round the differences away."""
 
+import functools
 from typing import Any, TypeAlias
 
 import numpy as np
 import scipy.sparse as sp
 
-from mvml_jax.data.views import blocks
+from mvml_jax.data.disk import DiskView
+from mvml_jax.data.views import BLOCK_VALUES, blocks, thinned
 
 Offsets: TypeAlias = tuple[tuple[int, float], ...]
 """Pairs of a feature's position and the number that was subtracted from it."""
@@ -20,6 +22,8 @@ def find(matrix: Any) -> Offsets:
     """The features of a dense or CSR matrix that need an offset. It is the median of their distinct values."""
     if matrix.dtype.kind not in "uif" or np.can_cast(matrix.dtype, np.float32):
         return ()
+    if isinstance(matrix, DiskView):
+        return find(matrix[thinned(np.arange(len(matrix)), max(_SAMPLE_ROWS, BLOCK_VALUES // matrix.shape[1]))])
     if sp.issparse(matrix):
         matrix = sp.csr_array(matrix)
         sample = matrix[:: max(1, matrix.shape[0] // _SAMPLE_ROWS)]
@@ -40,6 +44,9 @@ def is_needed(column: np.ndarray) -> bool:
 
 def narrowed(matrix: Any, offsets: Offsets) -> Any:
     """A dense or CSR matrix as float32, less its offsets."""
+    if isinstance(matrix, DiskView):
+        done = matrix.dtype == np.float32 and not offsets
+        return matrix if done else matrix.through(functools.partial(narrowed, offsets=offsets))
     places, amounts = [at for at, _ in offsets], np.array([amount for _, amount in offsets])
     with np.errstate(over="ignore"):
         if not sp.issparse(matrix):
@@ -54,6 +61,8 @@ def restored(matrix: Any, offsets: Offsets) -> Any:
     """A matrix with its offsets added back, as float64. With none, it is returned as it is."""
     if not offsets:
         return matrix
+    if isinstance(matrix, DiskView):
+        return matrix.through(functools.partial(restored, offsets=offsets))
     row = np.zeros((1, matrix.shape[1]))
     row[0, [at for at, _ in offsets]] = [amount for _, amount in offsets]
     if not sp.issparse(matrix):

@@ -7,6 +7,7 @@ import scipy.sparse as sp
 from jaxtyping import Bool, Float, Int
 
 from mvml_jax.data import damage
+from mvml_jax.data.views import blocks
 from mvml_jax.errors import InputError
 
 VALIDATION_SHARE = 0.15
@@ -60,9 +61,9 @@ class Divider:
         if len(sizes) < 2:
             return np.zeros(len(rows), int)
         counts = _rare_sides(self.labels[rows], member)
-        totals = counts.sum(axis=0)
+        totals = counts.sum(axis=0).astype(float)
         # A group's first column is its size, so each has an entry, and the commonest one.
-        rank = np.argsort(np.argsort(totals + generator.random(len(totals)) / 2))
+        rank = np.argsort(np.argsort(totals + generator.random(len(totals)) / 2)).astype(np.int32)
         rarest = np.minimum.reduceat(rank[counts.indices], counts.indptr[:-1])
         # Large groups go first, so that small ones can even out the parts. Chance in their order varies the splits.
         large = np.where(sizes > max(targets.min() / 10, 2), sizes * generator.uniform(0.3, 1, len(sizes)), 0)
@@ -71,7 +72,7 @@ class Divider:
 
         placed, dealt = order[:_PLACED], order[_PLACED:]
         part = np.empty(len(sizes), int)
-        part[placed] = _place(counts[placed], totals, targets, generator)
+        part[placed] = _place(counts[placed].astype(float), totals, targets, generator)
         room = np.maximum(targets - np.bincount(part[placed], sizes[placed], len(targets)), 0).astype(int)
         part[dealt] = _deal(sizes[dealt], room, generator)
         return part[member]
@@ -90,11 +91,17 @@ def _rare_sides(labels: np.ndarray, member: np.ndarray) -> sp.csr_array:
     Last come its counts of rows with few and with many labels. Without them a small part gets too few of either.
     """
     loads = labels.sum(axis=1)
-    bands = np.searchsorted(np.quantile(loads, _BANDS), loads)[:, None] == np.arange(len(_BANDS) + 1)
-    rarer = np.hstack([labels ^ (2 * labels.sum(axis=0) > len(labels)), bands])
-    rows, columns = np.divmod(np.flatnonzero(rarer), rarer.shape[1])
-    places = np.append(member, member[rows]), np.append(np.zeros_like(member), columns + 1)
-    return sp.csr_array((np.ones(len(places[0])), places), (member.max() + 1, rarer.shape[1] + 1))
+    bands, common = np.quantile(loads, _BANDS), 2 * labels.sum(axis=0) > len(labels)
+
+    def marks(rows: slice) -> sp.csr_array:
+        band = np.searchsorted(bands, loads[rows])[:, None] == np.arange(len(_BANDS) + 1)
+        return sp.csr_array(np.hstack([np.ones((len(band), 1), bool), labels[rows] ^ common, band]))
+
+    by_row = sp.vstack([marks(rows) for rows in blocks(*labels.shape)], "csr")
+    places = member.astype(np.int32), np.arange(len(member), dtype=np.int32)
+    counts = sp.csr_array((np.ones(len(member), np.int32), places)) @ by_row
+    counts.sort_indices()
+    return counts
 
 
 def _place(

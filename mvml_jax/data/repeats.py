@@ -8,8 +8,12 @@ import scipy.sparse as sp
 from jaxtyping import Bool, Float, Int
 
 from mvml_jax.data.sketch import WIDTH, Sketcher
+from mvml_jax.data.views import blocks
 
 Links: TypeAlias = Int[np.ndarray, "2 links"]
+
+MOST_ROWS_FOR_NEAR = 1_000_000
+"""Among more rows, only exact repeats are found: the search for near ones holds a sketch of every row."""
 
 # What more than this share of the rows have in common is the data's shape, and no repeat. It would also fill a fold.
 _LARGEST_SHARE = 0.1
@@ -72,14 +76,15 @@ def joined(groups: Int[np.ndarray, " rows"], sets: Int[np.ndarray, " rows"]) -> 
 
 def _search(sketchers: list[Sketcher], present: np.ndarray, generator: np.random.Generator) -> Links:
     """Links between the rows that repeat each other in these views."""
+    if len(present) > MOST_ROWS_FOR_NEAR:
+        return _search_equal(sketchers, present, generator)
     sketches = np.zeros((len(present), WIDTH), np.float32)
     blank = np.ones(len(present), bool)
     for sketcher, has in zip(sketchers, present.T, strict=True):
         own = sketcher(np.flatnonzero(has))
         blank[has] &= ~own.any(axis=1)
         sketches[has] += own - np.rint(own.mean(axis=0, dtype=np.float64)).astype(np.float32)
-    chance_copies = present.any(axis=1).sum() * np.exp(present @ [one.coincidence for one in sketchers])
-    rows = np.flatnonzero(~blank & (chance_copies < _CHANCE_COPIES))
+    rows = np.flatnonzero(~blank & _telling(sketchers, present))
     hashes = sketches[rows].view(np.uint32) @ generator.integers(2**63, size=WIDTH, dtype=np.uint64)
     _, firsts, member = np.unique(hashes, return_index=True, return_inverse=True)
     links, distinct = [np.stack([rows, rows[firsts][member]])], np.sort(rows[firsts])
@@ -89,6 +94,25 @@ def _search(sketchers: list[Sketcher], present: np.ndarray, generator: np.random
             links += [leaf[_near(sketches[leaf], few)] for leaf in _leaves(sketches, distinct, generator)]
     found = np.hstack(links)
     return found[:, found[0] != found[1]]
+
+
+def _search_equal(sketchers: list[Sketcher], present: np.ndarray, generator: np.random.Generator) -> Links:
+    """Links between the rows that are equal in these views. Of a row's sketch, only a hash is kept."""
+    hashes = np.zeros(len(present), np.uint64)
+    for sketcher, has in zip(sketchers, present.T, strict=True):
+        rows, factors = np.flatnonzero(has), generator.integers(2**63, size=WIDTH, dtype=np.uint64)
+        for block in blocks(len(rows), WIDTH):
+            hashes[rows[block]] += sketcher(rows[block]).astype(np.int64).view(np.uint64) @ factors
+    rows = np.flatnonzero((hashes != 0) & _telling(sketchers, present))
+    rows = rows[np.argsort(hashes[rows], kind="stable")]
+    equal = np.flatnonzero(np.diff(hashes[rows]) == 0)
+    return np.stack([rows[equal + 1], rows[equal]])
+
+
+def _telling(sketchers: list[Sketcher], present: np.ndarray) -> Bool[np.ndarray, " rows"]:
+    """The rows that chance would seldom make equal to another."""
+    chance_copies = present.any(axis=1).sum() * np.exp(present @ [one.coincidence for one in sketchers])
+    return chance_copies < _CHANCE_COPIES
 
 
 def _leaves(sketches: np.ndarray, rows: np.ndarray, generator: np.random.Generator) -> Iterator[np.ndarray]:

@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from mvml_jax.data import wild
-from mvml_jax.data.views import BLOCK_VALUES, View, blocks, dense
+from mvml_jax.data.views import BLOCK_VALUES, View, blocks, dense, thinned
 
 Kind: TypeAlias = Literal["standard", "square_root", "fourth_root"]
 Scaler: TypeAlias = dict[str, Any]
@@ -33,7 +33,7 @@ def choose_kind(view: View, rows: np.ndarray) -> Kind:
 def fit_scaler(
     view: View, rows: np.ndarray, kind: Kind | None = None, *, labels: Bool[np.ndarray, "rows labels"] | None = None
 ) -> Scaler:
-    """Fit a scaler, a dictionary of arrays for `scale`, on `rows` of a view.
+    """Fit a scaler, a dictionary of arrays for `scale`, on `rows` of a view, or on a sample of many.
 
     "standard" gives z-scores. The other kinds take roots, bring each row to unit length, centre the columns
     and divide all by one number, for a mean variance of 1. Empty cells end at the column's mean.
@@ -41,6 +41,7 @@ def fit_scaler(
     Wild cells are drawn in to just beyond their column's ordinary values, so they set no scale and still stand out.
     Given `labels`, for all of the view's rows, those that go with no label are faults and count as empty.
     """
+    rows = thinned(rows)
     sample = _sample(view, rows)
     roots = _ROOTS[kind or _kind(sample)]
     bounds = wild.count_bounds(sample) if roots else wild.measurement_bounds(sample)

@@ -1,6 +1,6 @@
 """What a view is, and the one way to cut its rows into padded blocks."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
@@ -17,6 +17,9 @@ DEVICE_VALUES = 2**25
 
 WIDEST_DENSE = 8192
 """The most columns of a sparse view that are ever made dense."""
+
+MANY_ROWS = 2**17
+"""Beyond so many rows, a figure that a sample can give is taken from one."""
 
 
 class View(Protocol):
@@ -48,6 +51,17 @@ def blocks(rows: int, width: int = 1, values: int = BLOCK_VALUES) -> Iterator[sl
     """Slices that cover so many rows of this width, with at most `values` in each."""
     size = max(1, values // max(width, 1))
     return (slice(start, min(start + size, rows)) for start in range(0, rows, size))
+
+
+def by_blocks(view: View, function: Callable[[np.ndarray], Any]) -> np.ndarray:
+    """A function that gives something for each row, over all rows of a dense view, a block at a time."""
+    return np.concatenate([function(view[block]) for block in blocks(*view.shape)])
+
+
+def thinned(rows: np.ndarray, most: int | None = None) -> np.ndarray:
+    """The rows or, of more than `most`, a fixed random sample in their order. The default is MANY_ROWS."""
+    most = most or MANY_ROWS
+    return rows if len(rows) <= most else rows[np.sort(np.random.default_rng(0).choice(len(rows), most, False))]
 
 
 def capacity(rows: int) -> int:

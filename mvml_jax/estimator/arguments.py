@@ -14,6 +14,7 @@ import scipy.sparse as sp
 from mvml_jax.data import arrays, leaks
 from mvml_jax.data.conform import conform
 from mvml_jax.data.dataset import Dataset
+from mvml_jax.data.disk import DiskView
 from mvml_jax.data.raw import RawView
 from mvml_jax.data.readers.contents import Contents, to_dataset, zero_rows
 from mvml_jax.data.readers.options import Options
@@ -220,7 +221,7 @@ def _detached(data: Dataset) -> Dataset:
     """`data` in memory of its own, as audits read it after `fit` has returned. A file mapped read-only stays."""
 
     def own(values: Any) -> Any:
-        if isinstance(values, RawView):
+        if isinstance(values, RawView | DiskView):
             return values
         mapped = isinstance(getattr(values, "base", None), np.memmap) and values.base.mode == "r"
         return values if mapped else copy.deepcopy(values)

@@ -18,7 +18,7 @@ import numpy as np
 
 import mvml_jax
 from mvml_jax import files, paths
-from mvml_jax.data.readers.limits import check_size
+from mvml_jax.data.readers.limits import check_memory, check_size
 from mvml_jax.data.schema import Layout
 from mvml_jax.encoders import Encoding
 from mvml_jax.errors import InputError, unreadable
@@ -211,7 +211,7 @@ def _read(folder: Path, record: Mapping[str, Any], part: str) -> dict[str, np.nd
         _require_checksum(folder, hashlib.file_digest(file, "sha256").hexdigest(), record["sha256"][part])
         file.seek(0)
         with np.load(file, allow_pickle=False) as archive:
-            check_size(f"The model {folder}", (1,), sum(entry.file_size for entry in archive.zip.infolist()) // 4)
+            check_memory(f"The model {folder}", sum(entry.file_size for entry in archive.zip.infolist()))
             return dict(archive)
 
 

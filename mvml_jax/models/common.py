@@ -11,7 +11,7 @@ from scipy.special import expit
 from mvml_jax.data.batch import Batch
 from mvml_jax.data.scaling import Kind, fit_scaler
 from mvml_jax.data.splits import Run, Split
-from mvml_jax.data.views import Views
+from mvml_jax.data.views import Views, thinned
 from mvml_jax.models.base import Fitted, Method
 from mvml_jax.models.fallback import fit_fallback
 from mvml_jax.training.inputs import Inputs
@@ -60,11 +60,11 @@ def finished(method: Method, views: Views, run: Run, state: dict[str, Any], **fi
 
 
 def best_threshold(method: Method, state: Any, views: Views, split: Split) -> float:
-    """The threshold with the best micro-F1 on the validation rows.
+    """The threshold with the best micro-F1 on the validation rows, or on a sample of many.
 
     Candidates would reward predicting the false ones too, so with them it stays at one half.
     """
-    rows = split.validation
+    rows = thinned(split.validation)
     known = split.counted[rows]
     if split.candidates or not split.labels[rows].any():
         return 0.5

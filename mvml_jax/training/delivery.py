@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -27,7 +28,7 @@ def delivered(place: Placement, blocks: Sequence[Block], views: Views | None) ->
 def abstract(place: Placement, block: Block, widths: Sequence[int] | None) -> Block:
     """The shapes that `delivered` would give for blocks like this one, and views of these widths."""
     block = place.abstract(block)
-    pairs = zip(block.inputs.views, widths or [None] * len(block.inputs.views), strict=True)
+    pairs = itertools.zip_longest(block.inputs.views, widths or ())
     return _with_views(block, [_sharded(place, at.shape, width) for at, width in pairs])
 
 

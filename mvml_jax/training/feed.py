@@ -11,13 +11,15 @@ from flax import struct
 
 from mvml_jax.data.scaling import Scaler
 from mvml_jax.data.splits import Run
-from mvml_jax.data.views import DEVICE_VALUES, Views
+from mvml_jax.data.views import DEVICE_VALUES, MANY_ROWS, Views
 from mvml_jax.training.inputs import Inputs, Targets
 
 _BATCHES, _VALIDATION = 10, 11
 _VALIDATION_ROWS = 4096
 _FEW_BATCHES = 12
 _UNKNOWN = -1
+# Neighbouring rows with so many values are worth one read from a disk. A chunk holds up to 2,048 such stretches.
+_STRETCH_VALUES = 2**14
 
 
 @struct.dataclass
@@ -65,6 +67,9 @@ class Feed:
     Rows are shuffled, ordered by their pattern of present views and dealt round, so every batch has nearly
     the same count of each view and the slots can be few. No row is dropped. Where rows have weights, each epoch
     holds a row as often as its weight asks, so every loss honours them without knowing.
+
+    Many rows are shuffled in short stretches, and each chunk is dealt from its own stretches, so that a disk can
+    keep up. A batch takes its rows from all over the chunk. Where the rows are kept does not enter the rule.
     """
 
     def __init__(self, views: Views, run: Run, batch_size: int, epochs: int) -> None:
@@ -75,6 +80,7 @@ class Feed:
         chunks = math.ceil(batches / max(1, DEVICE_VALUES // (rows * width)))
         steps = math.ceil(batches / chunks)
         self.grid = chunks, steps, rows
+        self.stretch = _STRETCH_VALUES // width if chunks > 1 and len(train) > MANY_ROWS else 0
 
         present = self.split.present[train]
         # More strata than a quarter of a batch would deal nearly the same batches in every epoch.
@@ -82,8 +88,8 @@ class Feed:
         self.strata = (self.split.present[:, :balanced] @ 2 ** np.arange(balanced)).astype(np.int16)
         slots = rows
         if not present.all(axis=0).any():
-            alike = balanced == len(views) and self.split.weights is None
-            dealt = (self._deal(epoch) for epoch in range(1 if alike else epochs))
+            alike = balanced == len(views) and self.split.weights is None and not self.stretch
+            dealt = (order for epoch in range(1 if alike else epochs) for order in self._deal(epoch))
             fullest = max(self._present(order).sum(axis=-2).max() for order in dealt)
             # With few batches, spare slots cost less than a program for each split.
             coarse = _round_up(fullest, 32)
@@ -105,14 +111,22 @@ class Feed:
         order[: len(self.validation_rows)] = self.validation_rows
         return self._block(order, shape.validation_slots)
 
-    def _deal(self, epoch: int) -> np.ndarray:
-        """Row numbers as (chunks, steps, rows), with -1 for padding."""
+    def _deal(self, epoch: int) -> Iterator[np.ndarray]:
+        """Each chunk's row numbers as (steps, rows), with -1 for padding."""
         chunks, steps, rows = self.grid
-        generator = self.run.generator(_BATCHES, epoch)
-        shuffled = self.split.resampled(generator.permutation(self.split.train), generator)
-        order = np.full(chunks * steps * rows, -1)
-        order[: len(shuffled)] = shuffled[np.argsort(self.strata[shuffled], kind="stable")]
-        return generator.permutation(order.reshape(rows, -1).T).reshape(self.grid)
+        generator, hands = self.run.generator(_BATCHES, epoch), chunks if self.stretch else 1
+        for hand in np.array_split(self.split.resampled(self._shuffled(generator), generator), hands):
+            order = np.full(chunks // hands * steps * rows, -1)
+            order[: len(hand)] = hand[np.argsort(self.strata[hand], kind="stable")]
+            yield from generator.permutation(order.reshape(rows, -1).T).reshape(-1, steps, rows)
+
+    def _shuffled(self, generator: np.random.Generator) -> np.ndarray:
+        if not self.stretch:
+            return generator.permutation(self.split.train)
+        rows, before = np.sort(self.split.train), int(generator.integers(self.stretch))
+        rows = np.pad(rows, (before, -(before + len(rows)) % self.stretch), constant_values=-1)
+        rows = generator.permutation(rows.reshape(-1, self.stretch))
+        return rows[rows >= 0]
 
     def _present(self, order: np.ndarray) -> np.ndarray:
         return self.split.present[order] & (order >= 0)[..., None]

@@ -11,6 +11,8 @@ import numpy as np
 import psutil
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from mvml_jax.data.disk import DiskView
+from mvml_jax.data.readers.limits import free_memory
 from mvml_jax.data.views import Views, dense
 from mvml_jax.jobs import runtime
 
@@ -38,7 +40,11 @@ def most_runs_on_a_device() -> int:
 def resident_bytes(views: Views) -> int:
     """The size of the dense features if they are to stay on the device, or 0 if they are to stream."""
     size = 4 * sum(math.prod(view.shape) for view in views)
-    return size if size <= _RESIDENT_SHARE * device_memory() else 0
+    room = _RESIDENT_SHARE * device_memory()
+    if any(isinstance(view, DiskView) for view in views):
+        # They pass through the host's memory to an accelerator. On CPU they would stay there.
+        room = 0 if jax.default_backend() == "cpu" else min(room, free_memory() / 2)
+    return size if size <= room else 0
 
 
 def size_of(tree: Any) -> int:

@@ -1,6 +1,7 @@
 """What a reader found in a file, and the rules that turn it into a Dataset in every format alike."""
 
 import dataclasses
+import math
 from typing import Any
 
 import numpy as np
@@ -10,9 +11,10 @@ from mvml_jax.data.arrays import as_matrix
 from mvml_jax.data.conform import in_layout
 from mvml_jax.data.dataset import Dataset, exact_view, layout_of, with_offsets
 from mvml_jax.data.raw import RawView
-from mvml_jax.data.readers.limits import check_size
+from mvml_jax.data.readers.limits import check_memory
 from mvml_jax.data.readers.options import Options
 from mvml_jax.data.schema import Layout
+from mvml_jax.data.views import blocks, by_blocks
 from mvml_jax.errors import InputError
 
 
@@ -73,8 +75,8 @@ def to_dataset(contents: Contents, options: Options, name: str, model: Layout | 
 
 def label_matrix(values: Any) -> np.ndarray:
     """Labels as a dense float32 matrix of their own."""
-    check_size("The label matrix", values.shape, itemsize=10)
-    return values.astype(np.float32).toarray() if sp.issparse(values) else np.array(values, np.float32)
+    check_memory("The label matrix", 16 * math.prod(values.shape))
+    return values.astype(np.float32).toarray() if sp.issparse(values) else np.array(values, np.float32, order="C")
 
 
 def zero_rows(data: Dataset) -> np.ndarray:
@@ -83,7 +85,9 @@ def zero_rows(data: Dataset) -> np.ndarray:
     for at, described in enumerate(layout_of(data).views):
         if not described.kind:
             view = exact_view(data, at)
-            zero[:, at] = ~view.any(axis=1) if isinstance(view, np.ndarray) else view.count_nonzero(axis=1) == 0
+            zero[:, at] = (
+                view.count_nonzero(axis=1) == 0 if sp.issparse(view) else by_blocks(view, lambda x: ~x.any(axis=1))
+            )
     return data.present & zero
 
 
@@ -154,8 +158,11 @@ def _empty_cells(data: Dataset) -> str:
         if isinstance(view, RawView):
             continue
         firsts = np.cumsum([0, *(len(column.features) for column in described.columns[:-1])])
-        if isinstance(view, np.ndarray):
-            count = np.isnan(view).sum(axis=0, where=present[:, None])[firsts if described.columns else ...].sum()
+        if not sp.issparse(view):
+            count = 0
+            for block in blocks(*view.shape):
+                if (empty := np.isnan(view[block])).any():
+                    count += empty[present[block]].sum(axis=0)[firsts if described.columns else ...].sum()
         else:
             features = view.indices[np.isnan(view.data) & np.repeat(present, np.diff(view.indptr))]
             count = np.isin(features, firsts).sum() if described.columns else len(features)

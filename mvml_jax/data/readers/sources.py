@@ -142,10 +142,14 @@ def open_table(file: Any, options: Options, transposed: bool) -> Any:
     elif kind == "arff":
         raise InputError(f"{path} can be joined with other files only as --data. Give it so, or save it as CSV.")
     else:
-        read = {"parquet": formats.read_parquet, "feather": formats.read_feather}.get(kind)
-        table = read(path) if read else formats.read_json(path, options.encoding)
+        if kind == "parquet":
+            from mvml_jax.data.readers.tables import parquet
+
+            table = parquet.read_table(path)
+        else:
+            table = formats.read_feather(path) if kind == "feather" else formats.read_json(path, options.encoding)
         if transposed:
-            table = headers.transpose(table.source, list(table.names), list(table.cells.values()), options)
+            table = headers.transpose(table.source, list(table.names), [*map(table.column, table.names)], options)
     table.folder = path.parent
     return table
 

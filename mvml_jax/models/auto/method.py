@@ -19,7 +19,7 @@ from mvml_jax.data.splits import Run
 from mvml_jax.data.views import Views
 from mvml_jax.errors import InputError, unknown_name
 from mvml_jax.jobs import runtime
-from mvml_jax.models.auto import decisions, stack, upgrade
+from mvml_jax.models.auto import decisions, sampling, stack, upgrade
 from mvml_jax.models.auto.combiner import combine, combine_all, fit_combiner
 from mvml_jax.models.auto.experts.kernel.expert import PARTS, Kernels
 from mvml_jax.models.auto.experts.member import members_of
@@ -44,6 +44,7 @@ class Auto(Method):
         without: Experts, and steps of the kernel expert, to leave out, joined with "+", as in "forest+head".
         exact_rows: The most rows for an exact kernel.
         landmarks: The number of centres beyond that.
+        most_rows: Of data with more rows, a random sample of so many is learned from.
     """
 
     revision: ClassVar[int] = 2
@@ -55,12 +56,19 @@ class Auto(Method):
     without: str = static("")
     exact_rows: int = static(14000)
     landmarks: int = static(4096)
+    most_rows: int = static(200_000)
 
     @property
     def pure(self) -> bool:
         return all(expert.pure for expert in self.experts().values())
 
     def fit_one(self, views: Views, run: Run) -> Fitted:
+        if count := sampling.sample_size(views, run.split, self.most_rows):
+            rows, own = sampling.sampled(run, count)
+            fitted = self.fit_one([view[rows] for view in views], own)
+            note = f"auto learned from a sample of {len(rows):,} rows. The setting most_rows limits it."
+            return Fitted(run, fitted.state, fitted.thresholds, notes=[*fitted.notes, note])
+        views = sampling.in_memory(views)
         # On small matrices BLAS threads gain little, and on a busy machine their spinning costs tenfold.
         with threadpoolctl.threadpool_limits(1 if len(run.split.train) <= stack.FEW_ROWS else None, "blas"):
             return self._fit(Task.of(views, run, self.prevalence, 2 if self.effort == "high" else 1))
@@ -120,7 +128,7 @@ class Auto(Method):
             raise unknown_name("effort", str(self.effort), _EFFORTS)
         if not 0 <= self.prevalence < 1:
             raise InputError(f"The setting prevalence is {self.prevalence}; give a share from 0 to below 1.")
-        for name in ("exact_rows", "landmarks"):
+        for name in ("exact_rows", "landmarks", "most_rows"):
             if getattr(self, name) < 16:
                 raise InputError(f"The setting {name} is {getattr(self, name)}; give 16 or more.")
         parts = [*stack.EXPERTS, "weighted_kernel", *PARTS]

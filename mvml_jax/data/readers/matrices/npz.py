@@ -14,11 +14,12 @@ import numpy as np
 import scipy.sparse as sp
 
 from mvml_jax import outputs
+from mvml_jax.data import disk
 from mvml_jax.data.dataset import Dataset, exact_view
 from mvml_jax.data.raw import RawView
-from mvml_jax.data.readers.limits import check_size
+from mvml_jax.data.readers.limits import MAX_SIDE, check_size
 from mvml_jax.data.readers.matrices.lazy import Variables, deferred, usable
-from mvml_jax.data.readers.streams import reopener
+from mvml_jax.data.readers.streams import is_packed, reopener
 from mvml_jax.errors import InputError, unreadable
 
 FORMAT_VERSION = 2
@@ -48,9 +49,9 @@ def save(data: Dataset, path: str | os.PathLike[str]) -> None:
 
 
 def read_array(path: Path) -> Variables:
-    """The one array of a .npy file, under the file's name."""
+    """The one array of a .npy file, under the file's name. A large one is mapped, and not read."""
     with unreadable(path, "a .npy file"), reopener(path)() as file:
-        array = _array(file, str(path))
+        array = _array(file, str(path), None if is_packed(path) else path)
     return Variables({path.name: lambda: array})
 
 
@@ -93,7 +94,7 @@ def read_variables(path: Path) -> Variables:
 
 
 def _view_arrays(view: Any) -> dict[str, Any]:
-    if isinstance(view, np.ndarray):
+    if isinstance(view, np.ndarray | disk.DiskView):
         return {"": view}
     if not isinstance(view, RawView):
         return {f"/{part}": getattr(view, part) for part in _SPARSE_PARTS}
@@ -139,7 +140,7 @@ def _sparse(part: Callable[[str], Any], layout: str | None, what: str) -> Any:
     return matrix.tocsr()
 
 
-def _array(file: IO[bytes], what: str) -> np.ndarray:
+def _array(file: IO[bytes], what: str, path: Path | None = None) -> np.ndarray:
     first_version = np.lib.format.read_magic(file) == (1, 0)
     read_header = np.lib.format.read_array_header_1_0 if first_version else np.lib.format.read_array_header_2_0
     shape, _, dtype = read_header(file)
@@ -148,6 +149,8 @@ def _array(file: IO[bytes], what: str) -> np.ndarray:
             f"{what} holds pickled objects, which are never loaded. Save numbers or text, as with .astype(float) "
             "or .astype(str), and a sparse matrix with scipy.sparse.save_npz."
         )
+    if path and (math.prod(shape) > disk.MOST_IN_MEMORY or max(shape, default=0) > MAX_SIDE):
+        return np.load(path, mmap_mode="r")
     # The values of a sparse matrix are one long vector, which only the limit on cells applies to.
     check_size(what, shape if len(shape) != 1 else (1, min(shape[0], 1)), math.prod(shape), dtype.itemsize)
     file.seek(0)

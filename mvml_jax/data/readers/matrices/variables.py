@@ -94,7 +94,8 @@ def as_matrix(value: Any, what: str) -> Any:
         raise InputError(f"{what} is not a matrix of real numbers. Name another variable.")
     if value.ndim != 2 or 0 in value.shape:
         raise InputError(f"{what} has shape {value.shape}; it must be a matrix, not empty.")
-    check_size(what, value.shape, value.size, itemsize=0)
+    if not isinstance(value, np.memmap):
+        check_size(what, value.shape, value.size, itemsize=0)
     return value
 
 

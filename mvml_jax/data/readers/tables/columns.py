@@ -4,9 +4,9 @@ import collections
 import dataclasses
 import fnmatch
 import functools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import pyarrow as pa
 
@@ -46,6 +46,8 @@ class Table:
         folder: Where paths in its cells start from.
         delimiter: What separated its cells, if it was text.
         objects: For a data frame, which is None for a file: the columns that hold Python objects, as they are.
+        head: For a table that is read in pieces, and for each piece: the cells of that table's first rows.
+        first_row: For a piece, how many rows come before it.
     """
 
     source: str
@@ -59,6 +61,9 @@ class Table:
     folder: Path = Path()
     delimiter: str | None = None
     objects: Mapping[str, Any] | None = None
+    head: Mapping[str, Any] | None = None
+    first_row: int = 0
+    on_disk: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         repeated = [name for name, count in collections.Counter(self.names).items() if count > 1]
@@ -83,6 +88,10 @@ class Table:
             return self.cells[name]
         values = self.numbers[:, [self.places[name]]]
         return pa.array((values.toarray() if hasattr(values, "toarray") else values).ravel(), from_pandas=True)
+
+    def pieces(self, names: Collection[str]) -> Iterator["Table"]:
+        """Tables that hold these columns of all rows in turn. There are several only if this one is `on_disk`."""
+        yield self
 
     def values(self, name: str) -> list[Any]:
         """One column as Python values, with None for an empty cell."""
@@ -118,6 +127,7 @@ class Table:
     def refuse(self, name: str, row: int, problem: str, advice: str) -> InputError:
         """The error for one cell. `advice` is a template."""
         value = self.column(name)[int(row)].as_py()
+        row += self.first_row
         shown = "" if value is None else str(value)[:60]
         return InputError(
             f"{self.source} has {shown!r} in column {name!r}, row {row + 1:,}: {problem}. {self.advice(name, advice)}"

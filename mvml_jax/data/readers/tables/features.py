@@ -1,9 +1,10 @@
 """A Table's columns of known kinds, as a matrix of features or as the cells of a raw view."""
 
+import functools
 import os
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ import pyarrow.compute as pc
 import scipy.sparse as sp
 
 from mvml_jax import paths
-from mvml_jax.data import offsets
+from mvml_jax.data import disk, offsets
 from mvml_jax.data.readers.limits import check_memory, check_size
 from mvml_jax.data.readers.options import Options
 from mvml_jax.data.readers.tables import cells, times
@@ -44,16 +45,18 @@ class ColumnReader:
         self.table, self.dates, self.notes = table, options.dates, notes
         self.numerals = Numerals(table, names, options.decimal, model.decimal if model else None)
         self._has_offsets = model and any(view.offsets for view in model.views)
+        self._for_piece = functools.partial(ColumnReader, names=names, options=options, model=model)
         self._kept: dict[str, np.ndarray] = {}
 
     def keep(self, name: str, values: np.ndarray, exact: bool = False) -> None:
         """Hold a column's numbers, so that they are parsed once."""
-        self._kept[name] = values if exact else self._narrowed(values)
+        if not self.table.on_disk:
+            self._kept[name] = values if exact else self._narrowed(values)
 
     def matrix(self, columns: Sequence[Column]) -> tuple[Any, np.ndarray]:
         """The features of these columns, NaN where a cell is empty, and the rows that may have the view.
 
-        They are sparse if the table is, and float64 if some may have a large offset.
+        They are sparse or on disk if the table is, and float64 if some may have a large offset.
         """
         table = self.table
         names = [table.names[at] for at in table.lookup.require([column.name for column in columns], table.source)]
@@ -61,6 +64,8 @@ class ColumnReader:
             codes = self._codes(names[0], columns[0].categories)
             entries = np.ones((codes >= 0).sum(), np.float32), codes[codes >= 0], np.cumsum([0, *(codes >= 0)])
             return sp.csr_array(entries, (table.rows, len(columns[0].categories))), codes >= 0
+        if table.on_disk:
+            return disk.stored(self._by_pieces(names, columns), table.rows), np.ones(table.rows, bool)
         pairs = list(zip(names, columns, strict=True))
         ready = [
             name in table.places and not (column.categories or column.size or column.unit) for name, column in pairs
@@ -78,7 +83,7 @@ class ColumnReader:
                 taken = sp.hstack([taken, sp.csc_array(matrix)], "csc") if sparse else np.hstack([taken, matrix])
                 taken = taken[:, np.argsort(np.concatenate([edges[:-1][ready], own]))]
             matrix = taken
-        elif table.objects is None:
+        elif table.objects is None and table.head is None:
             self._refuse_totals(matrix)
         return matrix, np.ones(table.rows, bool)
 
@@ -112,6 +117,18 @@ class ColumnReader:
         values = np.full((len(lengths), size), np.nan, kind.to_pandas_dtype())
         values[lengths > 0] = flat.cast(kind, safe=False).to_numpy(zero_copy_only=False).reshape(-1, size)
         return values
+
+    def _by_pieces(self, names: Sequence[str], columns: Sequence[Column]) -> Iterator[np.ndarray]:
+        """The features of each piece in turn. Unless a model tells, the first shows whether float32 will do."""
+        exact = self._has_offsets
+        notes: list[str] = []
+        for piece in self.table.pieces(names):
+            reader = self._for_piece(piece, notes=notes)
+            reader._has_offsets = exact is not False
+            matrix, _ = reader.matrix(columns)
+            exact = bool(offsets.find(matrix)) if exact is None else exact
+            yield np.asarray(matrix, np.float64 if exact else np.float32, order="C")
+        self.notes += {note.partition(": ")[0]: note for note in notes}.values()
 
     def _narrowed(self, values: np.ndarray) -> np.ndarray:
         """A column as float32, unless it is too large for that or an offset will be taken off it."""

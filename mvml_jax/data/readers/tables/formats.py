@@ -1,9 +1,8 @@
-"""Files whose columns have types, as Tables: Parquet, a folder of Parquet files, Feather and JSON."""
+"""Files whose columns have types, as Tables: Arrow's tables, Feather and JSON."""
 
 import io
 import json
 import re
-import urllib.parse
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -15,23 +14,26 @@ from mvml_jax.data.readers.limits import check_memory, check_size
 from mvml_jax.data.readers.tables import cells, headers
 from mvml_jax.data.readers.tables.columns import Table
 from mvml_jax.data.schema import Column
-from mvml_jax.errors import InputError, listed, unreadable
+from mvml_jax.errors import InputError, unreadable
 
-_BATCH_ROWS = 2**14
 # Python's objects take about this many times the room of their text.
 _JSON_GROWTH = 12
 
 
-def from_arrow(table: Any, source: str) -> Table:
-    """Typed columns. A dictionary holds categories, a struct's fields are columns, and pandas' index is no feature."""
-    index = []
+def from_arrow(table: Any, source: str, onward: range | None = None) -> Table:
+    """Typed columns. A dictionary holds categories, a struct's fields are columns, and pandas' index is no feature.
+
+    For a piece of a larger table, `onward` runs from its first row to the end of that table.
+    """
+    index, onward = [], onward or range(len(table))
     for entry in (table.schema.pandas_metadata or {}).get("index_columns", ()):
         if isinstance(entry, str):
             index += [entry] * (entry in table.column_names)
         elif entry["name"] and entry["name"] not in table.column_names:
             numbers = range(entry["start"], entry["stop"], entry["step"])
-            if len(numbers) == len(table):
-                table, index = table.append_column(entry["name"], pa.array(numbers)), [*index, entry["name"]]
+            if len(numbers) == onward.stop:
+                own = pa.array(numbers[onward.start :][: len(table)])
+                table, index = table.append_column(entry["name"], own), [*index, entry["name"]]
     while any(map(pa.types.is_struct, table.schema.types)):
         table = table.flatten()
     names = [name.strip() for name in table.column_names]
@@ -51,38 +53,6 @@ def column_of(values: Any) -> Any:
         return pa.array([None if value is None else str(value) for value in values], pa.string())
 
 
-def read_parquet(path: Path) -> Table:
-    """A Parquet file, or the files of a folder in the order of their numbers. A folder `key=value` gives a column."""
-    if not path.is_dir():
-        return from_arrow(_parquet(path), str(path))
-    files = [
-        file
-        for file in path.rglob("*")
-        if file.is_file()
-        and not any(part.startswith((".", "_")) for part in file.relative_to(path).parts)
-        and file.suffix.lower() in (".parquet", ".pq", ".parq", "")
-    ]
-    if not files:
-        raise InputError(f"{path} is a folder with no Parquet file. Name a data file.")
-    parts = []
-    for file in sorted(files, key=lambda file: re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(file))):
-        part = _parquet(file)
-        for key, equals, value in (name.partition("=") for name in file.relative_to(path).parts[:-1]):
-            if equals and key not in part.column_names:
-                text = None if value == "__HIVE_DEFAULT_PARTITION__" else urllib.parse.unquote(value)
-                part = part.append_column(key, pa.repeat(pa.scalar(text, pa.string()), len(part)))
-        parts.append(part)
-        if odd := set(part.column_names) ^ set(parts[0].column_names):
-            raise InputError(
-                f"{file} and the files before it differ in the columns {listed(sorted(odd))}. "
-                "A folder must hold the parts of one table; otherwise name a file."
-            )
-    with unreadable(path, "the parts of one table"):
-        whole = pa.concat_tables(parts, promote_options="permissive")
-    check_size(str(path), whole.shape)
-    return from_arrow(whole, str(path))
-
-
 def read_feather(path: Path) -> Table:
     """A Feather file, which is Arrow's own format, or an Arrow stream."""
     with unreadable(path, "a Feather file"), streams.reopener(path)() as stream:
@@ -90,7 +60,7 @@ def read_feather(path: Path) -> Table:
         stream.seek(0)
         reader = pa.ipc.open_file(stream) if is_file else pa.ipc.open_stream(stream)
         batches = map(reader.get_batch, range(reader.num_record_batches)) if is_file else reader
-        return from_arrow(_gathered(batches, reader.schema, path), str(path))
+        return from_arrow(gathered(batches, reader.schema, path), str(path))
 
 
 def read_json(path: Path, encoding: str | None) -> Table:
@@ -126,24 +96,14 @@ def _records(text: str, path: Path) -> Sequence[Any]:
     return records
 
 
-def _parquet(path: Path) -> Any:
-    import pyarrow.parquet as pq
-
-    with unreadable(path, "a Parquet file"), streams.reopener(path)() as stream:
-        file = pq.ParquetFile(stream)
-        groups = map(file.metadata.row_group, range(file.metadata.num_row_groups))
-        values = sum(group.column(at).num_values for group in groups for at in range(group.num_columns))
-        check_size(str(path), (file.metadata.num_rows, file.metadata.num_columns), values, itemsize=8)
-        return _gathered(file.iter_batches(_BATCH_ROWS, use_threads=False), file.schema_arrow, path)
-
-
-def _gathered(batches: Iterable[Any], schema: Any, path: Path) -> Any:
+def gathered(batches: Iterable[Any], schema: Any, path: Path, any_length: bool = False) -> Any:
     """The batches as one table, refused as soon as they pass the limits: compression hides their size."""
     kept, rows, size = [], 0, 0
     for batch in batches:
         kept.append(batch)
         rows, size = rows + len(batch), size + batch.get_total_buffer_size()
-        check_size(str(path), (rows, batch.num_columns))
+        if not any_length:
+            check_size(str(path), (rows, batch.num_columns))
         check_memory(str(path), 2 * size)
     return pa.Table.from_batches(kept, schema)
 

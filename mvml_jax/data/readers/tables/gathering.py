@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from mvml_jax.data import raw
+from mvml_jax.data import disk, raw
 from mvml_jax.data.readers.contents import Contents
 from mvml_jax.data.readers.tables.columns import Table
 from mvml_jax.data.readers.tables.features import ColumnReader
@@ -77,7 +77,8 @@ class Gatherer:
         if matrix.shape[0] != table.rows:
             places = np.searchsorted(lines, places)
         if not np.array_equal(places, np.arange(matrix.shape[0])):
-            matrix = (sp.csr_array(matrix) if sp.issparse(matrix) else matrix)[places]
+            matrix = sp.csr_array(matrix) if sp.issparse(matrix) else disk.left_on_disk(matrix)
+            matrix = disk.reordered(matrix, places) if isinstance(matrix, disk.DiskView) else matrix[places]
         self.contents.notes.append(f"The rows of the view {view.name!r} were matched by position to {table.source}.")
         return self.add(view, matrix, self.rows.has(table))
 

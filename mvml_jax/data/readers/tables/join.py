@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import scipy.sparse as sp
 
+from mvml_jax.data import disk
 from mvml_jax.data.readers.limits import check_memory
 from mvml_jax.data.readers.tables import cells
 from mvml_jax.data.readers.tables.columns import Table, select
@@ -37,12 +38,14 @@ class Join:
         return self.rows[table] >= 0
 
     def take(self, table: Table, values: Any, fill: Any) -> Any:
-        """Values for a table's rows as values for the joined rows. Sparse rows that are absent hold anything."""
+        """Values for a table's rows as values for the joined rows. Absent rows of a view may hold anything."""
         rows = self.rows[table]
         if np.array_equal(rows, np.arange(table.rows)):
             return values
         if sp.issparse(values):
             return sp.csr_array(values)[rows]
+        if isinstance(values, disk.DiskView):
+            return disk.reordered(values, rows)
         taken = values[rows]
         taken[rows < 0] = fill
         return taken
@@ -160,10 +163,10 @@ def _ids(table: Table, name: str) -> tuple[np.ndarray, Any]:
 def _blank_rows(table: Table, rows: np.ndarray) -> np.ndarray:
     """Which of `rows` have nothing in any cell."""
     blank = np.full(len(rows), table.numbers is None)
-    for column in table.cells.values():
+    for name in table.cells:
         if not blank.any():
             break
-        values = column.take(rows[blank])
+        values = table.cells[name].take(rows[blank])
         empty = pc.equal(cells.text(values), "").fill_null(True) if cells.is_text(values) else values.is_null()
         blank[blank] = np.asarray(empty)
     return blank

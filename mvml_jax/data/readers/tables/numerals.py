@@ -119,7 +119,8 @@ class Numerals:
 
     def _proves(self, mark: str) -> bool:
         """Whether the first rows hold a number in which this mark can only be decimal."""
-        columns = [self.table.cells[name] for name in self._names if name in self.table.cells]
+        first = self.table.head or self.table.cells
+        columns = [first[name] for name in self._names if name in first]
         heads = [column[:_HEAD_ROWS].cast(pa.large_string()) for column in columns if _is_string(column)]
         joined = pa.chunked_array([c for head in heads for c in getattr(head, "chunks", [head])], pa.large_string())
         return _any(joined.filter(pc.match_substring(joined, mark)), _decimal_pattern(mark))

@@ -9,7 +9,7 @@ import pyarrow as pa
 import scipy.sparse as sp
 
 from mvml_jax.data.readers.contents import Contents
-from mvml_jax.data.readers.limits import check_size
+from mvml_jax.data.readers.limits import check_memory
 from mvml_jax.data.readers.options import Options
 from mvml_jax.data.readers.tables import cells, grouping, join, tags
 from mvml_jax.data.readers.tables.columns import Table, everywhere, select
@@ -132,8 +132,11 @@ def _row_field(field: str, table: Table, name: str, options: Options, rows: join
 
 
 def _marks(columns: Places, rows: join.Join) -> np.ndarray:
-    check_size("The label matrix", (max(table.rows for table, _ in columns), len(columns)), itemsize=8)
-    return np.stack([rows.take(table, cells.marks(table, name), np.nan) for table, name in columns], axis=1)
+    check_memory("The label matrix", 14 * len(rows) * len(columns))
+    marks = np.empty((len(columns), len(rows)), np.float16)
+    for at, (table, name) in enumerate(columns):
+        marks[at] = rows.take(table, cells.marks(table, name), np.nan)
+    return marks.T
 
 
 def _set_marks(marks: Any, columns: Places, names: Any, truth: Any, rows: join.Join, contents: Contents) -> None:
