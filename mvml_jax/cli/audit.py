@@ -72,6 +72,7 @@ def _training(flags: argparse.Namespace, destination: Path | None) -> Iterator["
 
     if not flags.model:
         with fit_flags.trained(flags, destination) as training:
+            assert training.fitted.run.job
             progress = training.fitted.run.job.progress
             progress.begin(_OUT_OF_FOLD_FITS if training.fitted.held_out is None else 0)
             training = training.with_data(training.data)

@@ -60,6 +60,7 @@ class Classifier(BaseEstimator):
     """
 
     _model: Model
+    _training: fitting.Training | None
 
     def __init__(
         self,
@@ -203,8 +204,8 @@ class Classifier(BaseEstimator):
         """
         training = self._checked_training()
         training = training.with_data(with_verdicts(training.data, batch))
-        self._training = dataclasses.replace(training, model=self._model).reviewed(Objective.parse(self.objective))
-        self._model = self._training.model
+        training = dataclasses.replace(training, model=self._model).reviewed(Objective.parse(self.objective))
+        self._model, self._training = training.model, training
         return self
 
     def explain(self, X: Any, *, top: int = 10, each_row: bool = False, training: Any = None) -> "pd.DataFrame":

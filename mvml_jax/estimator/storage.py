@@ -162,10 +162,9 @@ def _restore(folder: Path, record: dict[str, Any], method: Method, training: boo
         Layout.from_json(record["layout"]),
         tuple(record["notes"]),
         Rules(
-            **{
-                name: tuple(tuple(v) if isinstance(v, list) else v for v in own)
-                for name, own in record["rules"].items()
-            }
+            tuple(map(tuple, record["rules"]["within"])),
+            tuple(record["rules"]["unannotated"]),
+            tuple(map(tuple, record["rules"].get("calibration", ()))),
         ),
         Encoding.restored(record["encoding"], arrays),
         jax.tree.map(arrays.__getitem__, record.get("novelty")),

@@ -46,7 +46,7 @@ class Rules:
     def apply(self, scores: Float[Any, "rows labels"]) -> Float[Any, "rows labels"]:
         """The scores, made to obey the rules. They may be NumPy's or, under `jit`, JAX's."""
         if self.calibration:
-            scores = calibrated(np.float32(self.calibration), scores, scores.__array_namespace__())
+            scores = calibrated(np.array(self.calibration, np.float32), scores, scores.__array_namespace__())
         if self.unannotated:
             scores = scores * ~np.isin(np.arange(scores.shape[1]), self.unannotated)
         if not self.within:

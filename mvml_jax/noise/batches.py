@@ -47,7 +47,7 @@ def next_batch(model: NoiseModel, size: int) -> Entries:
     entries, cases, draws = _open(model)
     design, wrong, positive = cases.design, draws.mean(axis=1), entries.of(model.given.labels)
     worth, information = np.where(entries.of(model.reviewed), np.nan, wrong), wrong * (1 - wrong)
-    size = min(size, np.count_nonzero(~np.isnan(worth)))
+    size = min(size, int(np.count_nonzero(~np.isnan(worth))))
     # The two numbers, as linear in the weights: their variance, and their covariance with each entry's log odds.
     slopes = design.T @ ((entries.weights * information)[:, None] * np.column_stack([positive, ~positive]))
     unknown, covariance = (slopes * model.covariance_times(slopes)).sum(), design @ model.covariance_times(slopes)

@@ -34,7 +34,7 @@ def fit_calibration(model: "NoiseModel", counts: Float[np.ndarray, " sample"]) -
     each = weights[:2, None] + weights[2:].reshape(2, labels) * [[1], [_OWN_SLOPE]]
     trust = len(model.answers) / (len(model.answers) + _ANSWERS_FOR_HALF)
     offsets, slopes = trust * each + (1 - trust) * common[:, None]
-    return np.float32([offsets, np.maximum(1 + slopes, _LEAST_SLOPE)])
+    return np.array([offsets, np.maximum(1 + slopes, _LEAST_SLOPE)], np.float32)
 
 
 def _regression(start: np.ndarray, design: sp.csr_array, truth: np.ndarray, counts: np.ndarray) -> np.ndarray:

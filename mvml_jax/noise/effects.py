@@ -13,9 +13,9 @@ from mvml_jax.noise.evidence import Evidence
 _MISSED = 0.17
 # People err most where the features mislead, so their errors depend less on the evidence than random ones would.
 # This slope remains, in log odds, within about _MIXED of the centre of the positives, and that of the zeros.
-_TEMPER, _MIXED, _CENTRES = 0.45, 3, np.float32([1, -2])
+_TEMPER, _MIXED, _CENTRES = 0.45, 3, np.array([1, -2], np.float32)
 # The prior deviation of each effect, in log odds. The slope has one for zeros and one for positives.
-_LEVEL, _SLOPE, _RARITY, _BEND, _ROW = 1.2, np.float32([0.2, 0.45]), 0.5, 0.4, 0.25
+_LEVEL, _SLOPE, _RARITY, _BEND, _ROW = 1.2, np.array([0.2, 0.45]), 0.5, 0.4, 0.25
 _LABEL, _LABEL_SLOPE, _PAIR = 0.6, 0.15, 0.35
 _SHARED = 13
 

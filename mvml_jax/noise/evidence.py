@@ -59,7 +59,7 @@ class Evidence:
         # labels back under the first kind, and take it from under the second, so that both give the same evidence.
         curves = [scores, score_logits(held_out + (1 - held_out) * rates.mean() / 2)]
         curves += [np.arcsinh(50 * (held_out - floor))] if floor else []
-        own = [np.float32(1), *curves, logit(rates)]
+        own: list[Any] = [np.float32(1), *curves, logit(rates)]
 
         def fitted(*more: np.ndarray) -> np.ndarray:
             design = np.column_stack([sample.of(np.broadcast_to(clue, scores.shape)) for clue in [*own, *more]])
@@ -90,7 +90,7 @@ class Evidence:
     def false_rates(self) -> Float[np.ndarray, " labels"]:
         """A first guess at how often a false label is given: the floor, and a share of the label's own rate."""
         beyond = max(_FALSE / (1 - _FALSE) - self.floor / self.rates.mean(), _LEAST_BEYOND)
-        return np.float32(self.floor + beyond * self.rates)
+        return (self.floor + beyond * self.rates).astype(np.float32)
 
     def above_floor(self) -> Float[np.ndarray, "rows labels"]:
         """The chance that a given positive is not one of the floor's."""
@@ -111,7 +111,8 @@ def _by_count(shift: np.ndarray, positives: np.ndarray) -> np.ndarray:
     """The part of `shift` that, among the positives, follows from the number of other positives in the row."""
     others = np.minimum(positives.sum(axis=1, keepdims=True, dtype=np.int32) - positives, _MANY)
     own, centred = others[positives], shift[positives] - shift[positives].sum() / max(positives.sum(), 1)
-    return np.float32(np.bincount(own, centred, _MANY + 1) / (np.bincount(own, minlength=_MANY + 1) + 10))[others]
+    means = np.bincount(own, centred, _MANY + 1) / (np.bincount(own, minlength=_MANY + 1) + 10)
+    return means.astype(np.float32)[others]
 
 
 def _above(probabilities: np.ndarray, floor: float) -> np.ndarray:

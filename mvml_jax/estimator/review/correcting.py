@@ -95,7 +95,8 @@ def correct(data: Any, options: Options, reviewed: Any, out: Path, load: Callabl
     Without `options.id` and `options.labels`, the batches tell those columns. `load` reads the whole data, whose
     features identify rows that have no id.
     """
-    path = paths.local(options.labels if sources.is_file(options.labels) else data)
+    holder: Any = options.labels if sources.is_file(options.labels) else data
+    path = paths.local(holder)
     table, batches = source.open_table(path, options, "mvml correct"), verdicts.open_batches(reviewed)
     _check_name(out, path, options)
     id_name, labels = options.id or _id_column(table, batches), _labels(table, batches, options)
