@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from mvml_jax.models.networks.network import Network
     from mvml_jax.study.evaluate import evaluate
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Classifier",
     "Dataset",

@@ -190,3 +190,22 @@ def test_its_validation_score_is_held_out():
     seen = method.scores(fitted.state, data.views, split.present, split.validation)
     assert np.abs(seen - fitted.validation_scores).max() > 0.01
     assert roc_auc_score(labels, fitted.validation_scores) < 0.62
+
+
+def test_nothing_in_the_test_rows_reaches_the_model():
+    random = np.random.default_rng(6)
+    data = Dataset.from_arrays(VIEWS, TRUTH, known=random.random(TRUTH.shape) < 0.8, candidates=True)
+    split = Protocol(duplicates="independent").splits(data)[0]
+    changed = [view.copy() for view in VIEWS]
+    for view in changed:
+        view[split.test] = 1e4 * random.standard_normal(view[split.test].shape)
+    assert not split.known[split.test].any() and not split.labels[split.test].any()
+    [first], [second] = (registry.create("auto").fit(views, [Run(split)]) for views in (VIEWS, changed))
+    jax.tree.map(np.testing.assert_array_equal, first.state, second.state)
+    np.testing.assert_array_equal(first.validation_scores, second.validation_scores)
+    assert first.thresholds == second.thresholds
+
+
+def test_its_prediction_is_one_traceable_function(damaged):
+    batch = gather(NEW_VIEWS, np.ones((256, 2), bool), np.arange(256))
+    np.testing.assert_allclose(jax.jit(damaged.method.predict)(damaged.fitted.state, batch), damaged.scores, atol=1e-5)

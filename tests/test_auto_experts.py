@@ -104,6 +104,14 @@ def test_wide_sparse_rows_are_learned_and_give_what_their_dense_form_gives(rando
     assert roc_auc_score(truth[5:], found[5:60]) > 0.99
 
 
+@pytest.mark.parametrize("name", ["kernel", "boosted"])
+def test_measurements_count_among_many_rare_flags(random, name):
+    measurements = 50 + random.standard_normal((300, 4), np.float32)
+    features = np.hstack([random.random((300, 1000)) < 0.03, measurements], dtype=np.float32)
+    task = task_of(features, measurements[:, :2] > 50.3)
+    assert roc_auc_score(task.given.labels, EXPERTS[name].fit(task).scores) > 0.97
+
+
 @dataclasses.dataclass(frozen=True)
 class Column(Expert):
     """Says that every label follows one column."""

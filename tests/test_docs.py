@@ -14,6 +14,7 @@ from test_tutorials import DOCS
 
 from mvml_jax.cli.main import main
 from mvml_jax.models import registry
+from mvml_jax.models.auto import stack
 
 README = DOCS.parent / "README.md"
 
@@ -31,8 +32,11 @@ def test_the_readmes_first_command(tmp_path, monkeypatch, capsys):
     assert min(float(precision) for *_, precision in rows) > 0.6
 
 
-@pytest.mark.parametrize(("page", "name"), [(README, "scores"), (DOCS / "evaluate.md", "results")])
+@pytest.mark.parametrize(
+    ("page", "name"), [(README, "scores"), (DOCS / "evaluate.md", "results"), (DOCS / "architecture.md", "scores")]
+)
 def test_python_examples_run(page, name, tmp_path, monkeypatch):
+    monkeypatch.setattr(stack, "EXPERTS", dict(stack.EXPERTS))
     monkeypatch.chdir(tmp_path)
     names = {}
     for code in blocks(page, "python"):
