@@ -55,8 +55,8 @@ def for_all_rows(
 def fit_correction(probabilities: Float[np.ndarray, "rows labels"], given: Annotations) -> Correction:
     """Mend, from the trusted rows, noise that favours some labels or some kinds of row.
 
-    Each probability gets a factor, linear in the main components of the row's probabilities. The penalty is
-    chosen by leave-one-out error, and the factors stay at 1 unless that error falls by two standard errors.
+    Each probability gets a factor, linear in the main components of the row's probabilities. Each label's penalty
+    is chosen by leave-one-out error, and the factors stay at 1 unless that error falls by two standard errors.
     """
     rank, labels = min(_COMPONENTS, probabilities.shape[1]), probabilities.shape[1]
     mean = probabilities.mean(axis=0)
@@ -66,14 +66,17 @@ def fit_correction(probabilities: Float[np.ndarray, "rows labels"], given: Annot
         best["axes"] = np.linalg.eigh(centred.T @ centred)[1][:, -rank:]
         probabilities, given = probabilities[given.trusted], given[given.trusted]
         design = (probabilities * given.known).T[..., None] * _components(best, probabilities, np)
-        errors, most = ((given.labels - probabilities) * given.known).T, 0.0
+        errors, slopes, gains = ((given.labels - probabilities) * given.known).T, [], []
         for penalty in _PENALTIES:
             solver = design @ np.linalg.inv(design.swapaxes(1, 2) @ design + penalty * np.eye(rank + 1))
-            slopes = np.einsum("lrk,lr->lk", solver, errors)
-            left_out = (errors - np.einsum("lrk,lk->lr", design, slopes)) / (1 - (solver * design).sum(axis=2))
-            gains = (errors**2 - left_out**2).sum(axis=0)
-            if gains.mean() > max(most, 2 * gains.std() / np.sqrt(len(gains))):
-                best["slopes"], most = slopes, gains.mean()
+            slopes.append(np.einsum("lrk,lr->lk", solver, errors))
+            left_out = (errors - np.einsum("lrk,lk->lr", design, slopes[-1])) / (1 - (solver * design).sum(axis=2))
+            gains.append(errors**2 - left_out**2)
+        by_row = np.sum(gains, axis=1)
+        if (by_row.mean(axis=1) > 2 * by_row.std(axis=1) / np.sqrt(by_row.shape[1])).any():
+            # What a label gains counts less one standard error, so that a rare one keeps a high penalty.
+            sure = np.mean(gains, axis=2) - np.std(gains, axis=2) / np.sqrt(by_row.shape[1])
+            best["slopes"] = np.array(slopes)[sure.argmax(axis=0), np.arange(labels)]
     return {name: value.astype(np.float32) for name, value in best.items()}
 
 

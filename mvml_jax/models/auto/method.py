@@ -159,15 +159,13 @@ def _combining(
     groups = np.unique(task.groups[task.asked], return_inverse=True)[1]
     first_half = task.run.generator(12).permutation(groups.max() + 1)[groups] % 2 == 0
 
-    def learn(hidden: np.ndarray) -> tuple[dict[str, Any], np.ndarray]:
-        seen = given.without(hidden)
-        combiner = fit_combiner(evidence, rough, seen, task.run.generator(10), task.weights[task.asked], groups)
-        probabilities = combine_all(combiner, evidence)
-        correction = decisions.fit_correction(probabilities, seen)
-        return {"combiner": combiner, "correction": correction}, decisions.corrected(correction, probabilities)
-
-    whole, first, second = map(learn, [np.zeros_like(first_half), first_half, ~first_half])
-    return whole[0], np.where(first_half[:, None], first[1], second[1])
+    whole, first, second = (
+        fit_combiner(evidence, rough, given.without(hidden), task.run.generator(10), task.weights[task.asked], groups)
+        for hidden in (np.zeros_like(first_half), first_half, ~first_half)
+    )
+    probabilities = np.where(first_half[:, None], combine_all(first, evidence), combine_all(second, evidence))
+    correction = decisions.fit_correction(probabilities, given)
+    return {"combiner": whole, "correction": correction}, decisions.corrected(correction, probabilities)
 
 
 @runtime.sparing_jit
