@@ -46,13 +46,12 @@ def fit_combiner(
     given: Annotations,
     generator: np.random.Generator,
     weights: Float[np.ndarray, " rows"] | None = None,
-    groups: Int[np.ndarray, " rows"] | None = None,
 ) -> Combiner:
     """Maximise the likelihood of the given entries under their noise model.
 
     Positives, and entries with a high `rough` probability, are drawn more often and weighted less, as nearly all
     entries are easy negatives. The less data there is, the more the network is penalised, until little but one
-    logistic regression for all labels is left. Rows of one group may be copies, so they count as less than as many.
+    logistic regression for all labels is left.
     """
     counted = given.known * (1.0 if weights is None else weights[:, None])
     rate = (counted.sum(where=given.labels) + 0.5) / (counted.sum() + 1)
@@ -68,10 +67,9 @@ def fit_combiner(
     likelihoods = [likelihood[entries] for likelihood in given.likelihoods()]
     limits = {name: _limits(values) for name, values in clues.items()}
     sample = _standardised(limits, clues, np), entries[1].astype(np.int32), *likelihoods, importance / importance.mean()
-    worth = 1.0 if groups is None else len(np.unique(groups)) / len(groups)
-    decay = _DECAY / (worth * min(given.labels.sum(), (given.known & ~given.labels).sum()) + 50)
+    decay = _DECAY / (min(given.labels.sum(), (given.known & ~given.labels).sum()) + 50)
     start = _initial(len(clues), rough.shape[1], rate, generator)
-    scale = np.array([_PENALTY, _OWN_PENALTY], np.float32) / np.float32(worth * given.known.sum() + 1)
+    scale = np.array([_PENALTY, _OWN_PENALTY], np.float32) / np.float32(given.known.sum() + 1)
     return {"limits": limits, "weights": _train(start, sample, np.float32(decay), scale)}
 
 

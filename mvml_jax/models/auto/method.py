@@ -160,7 +160,7 @@ def _combining(
     first_half = task.run.generator(12).permutation(groups.max() + 1)[groups] % 2 == 0
 
     whole, first, second = (
-        fit_combiner(evidence, rough, given.without(hidden), task.run.generator(10), task.weights[task.asked], groups)
+        fit_combiner(evidence, rough, given.without(hidden), task.run.generator(10), task.weights[task.asked])
         for hidden in (np.zeros_like(first_half), first_half, ~first_half)
     )
     probabilities = np.where(first_half[:, None], combine_all(first, evidence), combine_all(second, evidence))
