@@ -25,7 +25,6 @@ from mvml_jax.data.splits import Run, Split
 from mvml_jax.jobs import compile_cache
 from mvml_jax.models import registry, reviewing
 from mvml_jax.models.auto.experts.kernel.expert import PARTS
-from mvml_jax.models.auto.stack import EXPERTS
 
 Row: TypeAlias = dict[str, Any]
 
@@ -37,7 +36,9 @@ def measure(data: Dataset, split: Split, settings: Mapping[str, Any], audit: boo
     [fitted] = method.fit(data.views, [Run(split)])
     times = {"fit s": time.perf_counter() - start, "CPU s": time.process_time() - cpu}
     scores, wanted = method.scores(fitted.state, data.views, split.present, split.test), truth[split.test]
+    held_out = method.held_out(data.views, fitted)[split.validation]
     row = {
+        "validation AP": metrics.average_precision(held_out, split.labels[split.validation]),
         "AP": metrics.average_precision(scores, wanted),
         "ranking loss": metrics.ranking_loss(scores, wanted),
         "micro-F1": metrics.micro_f1(scores, wanted, threshold=fitted.thresholds),
@@ -57,11 +58,11 @@ def cases(flags: argparse.Namespace, data: Dataset) -> Iterator[tuple[str, Datas
     """Each case of a study: its name, its data and its settings."""
     yield "default", data, {}
     if flags.study == "ablation":
-        yield from ((f"without {part}", data, {"without": part}) for part in (*EXPERTS, *PARTS))
-    if flags.study == "effort":
-        yield "high effort", data, {"effort": "high"}
+        yield from ((f"without {part}", data, {"without": part}) for part in PARTS)
     if flags.study == "members":
-        yield from ((f"with {names}", data, {"members": names}) for names in flags.members.split(","))
+        yield "high effort", data, {"effort": "high"}
+        for names in flags.members.split(","):
+            yield f"the same, with {names}", data, {"effort": "high", "members": names}
     if flags.study == "switch":
         yield f"{flags.landmarks} landmarks", data, {"exact_rows": 16, "landmarks": flags.landmarks}
     if flags.study == "trusted":
@@ -115,7 +116,7 @@ def run(flags: argparse.Namespace) -> None:
 
 def main() -> int:
     parser = new_parser(__doc__)
-    studies = ["default", "ablation", "effort", "members", "audit", "switch", "trusted", "lists", "memory"]
+    studies = ["default", "ablation", "members", "audit", "switch", "trusted", "lists", "memory"]
     parser.add_argument("--study", choices=studies, default="default")
     parser.add_argument("--data", default="demo", help="a file with complete labels, or with the truth")
     parser.add_argument("--fold_file")
