@@ -9,6 +9,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.optimize import nnls
 from scipy.spatial.distance import cdist
+from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 from sklearn.svm import SVC
 
@@ -53,6 +54,15 @@ def test_linear_equals_logistic_regression_on_the_known_entries():
     for label, (known, values) in enumerate(zip(SPLIT.known[SPLIT.train].T, SPLIT.labels[SPLIT.train].T, strict=True)):
         model = LogisticRegression(C=1 / 20, tol=1e-8, max_iter=1000).fit(train[known], values[known])
         assert_allclose(scores[:, label], model.predict_proba(test)[:, 1], atol=3e-3)
+
+
+def test_linear_gives_probabilities_even_where_every_penalty_ranks_alike():
+    generator = np.random.default_rng(0)
+    x = generator.normal(size=(500, 10))
+    truth = expit(4 * x[:, :4] - 1.5)
+    for seed in range(3):
+        model = mvml_jax.Classifier("linear", random_state=seed).fit(x, generator.random(truth.shape) < truth)
+        assert np.abs(model.predict_proba(x) - truth).mean() < 0.12  # The labels' rates are off by 0.34.
 
 
 def slow_credible_labels(x, candidates, k=10):

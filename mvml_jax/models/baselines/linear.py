@@ -1,6 +1,6 @@
 """Linear binary relevance: one logistic regression for each label."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -20,6 +20,15 @@ from mvml_jax.models.fallback import fall_back
 _PENALTIES = (10 ** np.arange(4.5, -1.1, -0.5)).tolist()
 _UNVALIDATED_PENALTY = 100.0
 _PATIENCE = 2
+# Average precision is blind to scale: alone, it may choose a penalty that leaves every score at its label's rate.
+_MOST_EXCESS_LOSS = 0.2
+
+
+class _Trial(NamedTuple):
+    score: float
+    loss: float
+    penalty: float
+    weights: Any
 
 
 class BinaryRelevance(Method):
@@ -27,7 +36,8 @@ class BinaryRelevance(Method):
 
     Attributes:
         penalty: The weight of half the squared coefficients against the summed cross-entropy: scikit-learn's
-            1 / C. 0 lowers it from 30,000 to 0.1 and keeps the best validation average precision.
+            1 / C. 0 lowers it from 30,000 to 0.1 and keeps the best validation average precision, among the
+            penalties whose validation cross-entropy is within a fifth of the lowest.
         steps: The steps of L-BFGS for each penalty.
     """
 
@@ -46,18 +56,19 @@ class BinaryRelevance(Method):
         searching = not self.penalty and bool(split.labels[split.validation].any())
         prior = constants["prior"]
         weights = {"kernel": np.zeros((training[0].shape[1], len(prior)), np.float32), "bias": prior}
-        tried: list[tuple[float, float, Any]] = []
+        tried: list[_Trial] = []
         for penalty in _PENALTIES if searching else [self.penalty or _UNVALIDATED_PENALTY]:
             weights = _minimise(weights, *training, penalty, self.steps)
-            features, labels, known = held_out
-            score = metrics.average_precision(_logits(weights, features), labels, where=known) if searching else 0
-            tried.append((float(score), -penalty, weights))
+            score, loss = map(float, _validated(weights, *held_out)) if searching else (0, 0)
+            tried.append(_Trial(score, loss, penalty, weights))
+            lowest = min(trial.loss for trial in tried)
+            sound = [trial for trial in tried if not trial.loss > (1 + _MOST_EXCESS_LOSS) * lowest]
             # A tie goes to the weaker penalty, as all tie where there is one label.
-            best = max(tried, key=lambda trial: trial[:2])
-            if len(tried) > _PATIENCE and best is tried[-1 - _PATIENCE]:
+            best = max(sound, key=lambda trial: (trial.score, -trial.penalty))
+            if loss > lowest and sum(trial.penalty < best.penalty for trial in tried) >= _PATIENCE:
                 break
-        state = {"constants": constants, "weights": best[2]}
-        notes = [f"The validation rows chose the penalty {-best[1]:.3g}."] if searching else []
+        state = {"constants": constants, "weights": best.weights}
+        notes = [f"The validation rows chose the penalty {best.penalty:.3g}."] if searching else []
         return finished(self, views, run, state, notes=notes)
 
     def predict(self, state: Any, batch: Batch) -> Float[Array, "rows labels"]:
@@ -73,6 +84,12 @@ def _padded(constants: Any, views: Views, split: Split, rows: np.ndarray) -> tup
 @jax.jit
 def _logits(weights: Any, features: Array) -> Array:
     return jnp.matmul(features, weights["kernel"], precision="highest") + weights["bias"]
+
+
+@jax.jit
+def _validated(weights: Any, features: Array, labels: Array, known: Array) -> tuple[Array, Array]:
+    logits = _logits(weights, features)
+    return metrics.average_precision(logits, labels, where=known), losses.cross_entropy(logits, labels, where=known)
 
 
 @jax.jit
