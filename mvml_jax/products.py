@@ -21,7 +21,7 @@ _PIECE, _MOST_PIECES = 1024, 8
 
 def rounding(wanted: bool = True) -> contextlib.AbstractContextManager[None]:
     """Let `product` round while tracing in this block, if this CPU gains by it and the user has set no precision."""
-    if wanted and jax.config.jax_default_matmul_precision is None and _has_instructions():
+    if wanted and jax.default_matmul_precision.value is None and _has_instructions():
         return jax.default_matmul_precision("bfloat16")
     return contextlib.nullcontext()
 
@@ -32,7 +32,7 @@ def product(
     """`left @ right`. Under `rounding`, large factors are rounded to bfloat16; the sums stay float32."""
     sides = (*left.shape[-2:], right.shape[-1])
     large = min(sides) >= _LEAST_SIDE and math.prod(sides) >= _LEAST_WORK
-    if large and jax.config.jax_default_matmul_precision == "bfloat16" and jax.default_backend() == "cpu":
+    if large and jax.default_matmul_precision.value == "bfloat16" and jax.default_backend() == "cpu":
         return _rounded(left, right)
     return left @ right
 

@@ -55,7 +55,8 @@ def _range(view: View, rows: np.ndarray) -> dict[str, np.ndarray]:
     # A rare word or category may reach what the others do, although these rows seldom or never have it.
     from_zero = (low == 0) & (high > 0)
     if from_zero.any():
-        high = np.where((low == 0) & ~(highs > 0).all(axis=0), np.maximum(high, np.median(high[from_zero])), high)
+        rare = (low == 0) & ~np.greater(highs, 0).all(axis=0)
+        high = np.where(rare, np.maximum(high, np.median(high[from_zero])), high)
     # Few rows show little of a column's range.
     slack = (high - low) * 4 / max(len(rows), 1)
     ends = {"low": low - slack, "high": high + slack, "width": np.maximum(high - low, 1e-30)}

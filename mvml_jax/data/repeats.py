@@ -35,7 +35,7 @@ def repeat_sets(views: Sequence[Any], present: Bool[np.ndarray, "rows views"]) -
     Rows that have different views are repeats if they agree in all the views that they share.
     """
     generator = np.random.default_rng(0)
-    present = present[:, (occupied := np.flatnonzero(present.any(axis=0)))]
+    present = present[:, (occupied := np.flatnonzero(present.any(axis=0)).tolist())]
     sketchers = [
         Sketcher.of(views[at], np.flatnonzero(has), generator) for at, has in zip(occupied, present.T, strict=True)
     ]

@@ -64,7 +64,7 @@ class Sketcher:
         width = self.view.shape[1]
         sketch, origin = np.empty((len(rows), WIDTH), np.float32), self._steps(np.zeros(width, np.float32))
         if sp.issparse(self.view):
-            for block in blocks(len(rows), self.view.nnz // self.view.shape[0], 2**20):
+            for block in blocks(len(rows), self.view.size // self.view.shape[0], 2**20):
                 part = self.view[rows[block]]
                 steps = self._steps(part.data, part.indices) - origin[part.indices]
                 folded = steps, part.indices % len(self.signs), part.indptr
