@@ -188,7 +188,16 @@ def test_the_threshold_is_the_best_for_the_truth_behind_candidates(random):
     def f1(threshold):
         return f1_score(truth.ravel(), probabilities.ravel() > threshold)
 
-    assert f1(best_threshold(probabilities, given)) > max(map(f1, np.linspace(0.1, 0.6, 11))) - 0.005
+    assert f1(best_threshold(probabilities, given, np.ones(2000))) > max(map(f1, np.linspace(0.1, 0.6, 11))) - 0.005
+
+
+def test_the_threshold_counts_a_row_as_often_as_its_weight(random):
+    probabilities = expit(random.normal(np.repeat([[-3], [1]], 100, axis=0), 1, (200, 5))).astype(np.float32)
+    given, weights = complete(random.random(probabilities.shape) < probabilities), np.repeat([20, 1], 100)
+    rows = np.repeat(np.arange(200), weights)
+    repeated = best_threshold(probabilities[rows], given[rows], np.ones(len(rows)))
+    assert best_threshold(probabilities, given, weights) == pytest.approx(repeated, abs=1e-3)
+    assert repeated < best_threshold(probabilities, given, np.ones(200)) - 0.1
 
 
 def test_trusted_rows_correct_only_scores_that_need_it(random):

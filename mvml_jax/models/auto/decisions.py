@@ -14,14 +14,15 @@ _COMPONENTS = 8
 _PENALTIES = (100.0, 30.0, 10.0, 3.0, 1.0, 0.3)
 
 
-def best_threshold(probabilities: Float[np.ndarray, "rows labels"], given: Annotations) -> float:
+def best_threshold(probabilities: Float[np.ndarray, "rows labels"], given: Annotations, weights: np.ndarray) -> float:
     """Half of the best expected micro-F1, which is the best threshold for calibrated probabilities.
 
     Each entry counts as true with its posterior probability, so false candidates earn no reward.
     """
-    truth = given.posterior(probabilities).ravel()
-    hits = truth[np.argsort(-probabilities, axis=None)].cumsum(dtype=np.float64)
-    return float(np.clip((hits / (np.arange(1, len(hits) + 1) + hits[-1])).max(), 0.01, 0.5))
+    order = np.argsort(-probabilities, axis=None)
+    counts = weights[order // probabilities.shape[1]]
+    hits = (given.posterior(probabilities).ravel()[order] * counts).cumsum(dtype=np.float64)
+    return float(np.clip((hits / (counts.cumsum(dtype=np.float64) + hits[-1])).max(), 0.01, 0.5))
 
 
 def true_rates(probabilities: Float[np.ndarray, "rows labels"], given: Annotations, weights: np.ndarray) -> np.ndarray:

@@ -98,7 +98,7 @@ class Auto(Method):
         return Fitted(
             run,
             jax.device_put(state),
-            decisions.best_threshold(probabilities, given),
+            decisions.best_threshold(probabilities, given, task.weights[task.asked]),
             notes=self._notes(task, blend),
             validation_scores=validation,
             held_out=task.in_data_order(decisions.for_all_rows(probabilities, task.asked, rough)),
