@@ -13,10 +13,9 @@ from mvml_jax.data.dataset import Dataset, layout_of
 from mvml_jax.data.novelty import fit_novelty
 from mvml_jax.data.protocols import training_split
 from mvml_jax.data.splits import Run
-from mvml_jax.data.views import is_little
 from mvml_jax.errors import InputError, listed
 from mvml_jax.estimator.model import Model, finite
-from mvml_jax.jobs import compile_cache, runtime
+from mvml_jax.jobs import compile_cache
 from mvml_jax.models import decisions, reviewing
 from mvml_jax.models.base import Fitted, Method
 from mvml_jax.noise.model import NoiseModel
@@ -98,8 +97,7 @@ def fit(data: Dataset, method: Method, run: Run, objective: decisions.Objective 
     """Fit a method on the run from `training_run`. An objective sets the thresholds from held-out scores."""
     encoding = encoders.fit(data, run.split, method)
     views = encoding.apply(data).views
-    with runtime.sparingly(is_little(data.views, len(data.label_names))):
-        [fitted] = method.fit(views, [run])
+    [fitted] = method.fit(views, [run])
     if fitted.failure:
         raise InputError(f"The fit failed: {fitted.failure}")
     rules, held_out = decisions.Rules.of(run.split), None

@@ -11,7 +11,8 @@ from scipy.special import expit
 from mvml_jax.data.batch import Batch
 from mvml_jax.data.scaling import Kind, fit_scaler
 from mvml_jax.data.splits import Run, Split
-from mvml_jax.data.views import Views, thinned
+from mvml_jax.data.views import Views, is_little, thinned
+from mvml_jax.jobs import runtime
 from mvml_jax.models.base import Fitted, Method
 from mvml_jax.models.fallback import fit_fallback
 from mvml_jax.training.inputs import Inputs
@@ -54,9 +55,11 @@ def side_by_side(constants: Any, batch: Batch) -> Float[Array, "rows features"]:
 
 def finished(method: Method, views: Views, run: Run, state: dict[str, Any], **fields: Any) -> Fitted:
     """The outcome of a fit, with its threshold and its fallback. The method's `predict` must end in `fall_back`."""
-    state = state | fit_fallback(method, state, views, run, expit(prior_logits(run.split)))
+    with runtime.sparingly(is_little(views, run.split.labels.shape[1])):
+        state = state | fit_fallback(method, state, views, run, expit(prior_logits(run.split)))
+        threshold = best_threshold(method, state, views, run.split)
     fields["notes"] = [*fields.get("notes", ()), *([_LISTED] if run.split.listed.any() else [])]
-    return Fitted(run, state, best_threshold(method, state, views, run.split), **fields)
+    return Fitted(run, state, threshold, **fields)
 
 
 def best_threshold(method: Method, state: Any, views: Views, split: Split) -> float:

@@ -16,7 +16,7 @@ from jaxtyping import Array, Float
 from mvml_jax.data.batch import Batch
 from mvml_jax.data.novelty import familiarity, fit_novelty
 from mvml_jax.data.splits import Run
-from mvml_jax.data.views import Views
+from mvml_jax.data.views import Views, is_little
 from mvml_jax.errors import InputError, unknown_name
 from mvml_jax.jobs import runtime
 from mvml_jax.models.auto import decisions, sampling, stack, upgrade
@@ -70,7 +70,10 @@ class Auto(Method):
             return Fitted(run, fitted.state, fitted.thresholds, notes=[*fitted.notes, note])
         views = sampling.in_memory(views)
         # On small matrices BLAS threads gain little, and on a busy machine their spinning costs tenfold.
-        with threadpoolctl.threadpool_limits(1 if len(run.split.train) <= stack.FEW_ROWS else None, "blas"):
+        with (
+            threadpoolctl.threadpool_limits(1 if len(run.split.train) <= stack.FEW_ROWS else None, "blas"),
+            runtime.sparingly(is_little(views, run.split.labels.shape[1])),
+        ):
             return self._fit(Task.of(views, run, self.prevalence, 2 if self.effort == "high" else 1))
 
     def _fit(self, task: Task) -> Fitted:
