@@ -6,6 +6,7 @@ python experiments/dcl_studies.py --data_dir=DATA --out=results/dcl --study=all
 import itertools
 import sys
 from pathlib import Path
+from typing import Any
 
 import channels
 from runner import Paper, Study, Variant, main
@@ -19,7 +20,7 @@ HALF = {"missing_views": 0.5, "missing_labels": 0.5}
 RATES = (0.0, 0.3, 0.5, 0.7)
 WEIGHTS = (1e-4, 1e-3, 1e-2, 0.1, 1.0)
 LOSSES = {"alpha": "instance", "beta": "label", "gamma": "reconstruction"}
-NO_VIEW_HEADS = {"view_share": 0.0}
+NO_ADDITIONS = {"view_share": 0.0, "impute": False}
 
 BASELINES = ("naim3l", "cdmm", "dicnet", "lmvcat", "mtd", "scsd", "mlp", "linear", "prior")
 COMPARED = [Variant(name) for name in ("dcl_paper", "dcl", *BASELINES, "auto")]
@@ -31,14 +32,14 @@ PUBLISHED = read_published(
 )
 
 
-def ablations(method: str) -> list[Variant]:
-    """A method without view heads, with each subset of the three extra losses. The one with all comes first."""
+def ablations(method: str, backbone: str = "backbone", **settings: Any) -> list[Variant]:
+    """A method without view heads or teacher, with each subset of the three extra losses. All three come first."""
     subsets = (kept for size in range(len(LOSSES) + 1) for kept in itertools.combinations(LOSSES, size))
     variants = [
         Variant(
             method,
-            NO_VIEW_HEADS | {weight: 0.0 for weight in LOSSES if weight not in kept},
-            " + ".join(["backbone", *(LOSSES[weight] for weight in kept)]),
+            NO_ADDITIONS | settings | {weight: 0.0 for weight in LOSSES if weight not in kept},
+            " + ".join([backbone, *(LOSSES[weight] for weight in kept)]),
         )
         for kept in subsets
     ]
@@ -87,37 +88,38 @@ PAPER = Paper(
             {"": HALF},
             [
                 *ablations("dcl"),
-                Variant("dcl", dict.fromkeys(LOSSES, 0.0), "view heads"),
-                Variant("dcl", {}, "view heads + all three"),
+                Variant("dcl", dict.fromkeys(LOSSES, 0.0) | {"impute": False}, "view heads"),
+                Variant("dcl", {"impute": False}, "view heads + all three"),
+                Variant("dcl", {}, "view heads + all three + teacher"),
             ],
         ),
         "ablation_paper": Study(
-            "DCL: the three extra losses, without our scaling and regularisation",
+            "DCL: the three extra losses, without our regularisation",
             "Each loss helps, and the two contrasts help most.",
             ["corel5k", "mirflickr", "emotions"],
             {"": HALF},
-            ablations("dcl_paper"),
+            [*ablations("dcl_paper", "z-scores"), *ablations("dcl_paper", "roots", roots=True)],
         ),
         "sensitivity": Study(
             "DCL: the weights of the two contrasts",
             "Any alpha and beta from 0.0001 to 1 will do.",
             ["corel5k", "pascal07"],
             {"": HALF},
-            [Variant("dcl", NO_VIEW_HEADS | {"alpha": a, "beta": b}) for a, b in itertools.product(WEIGHTS, WEIGHTS)],
+            [Variant("dcl", NO_ADDITIONS | {"alpha": a, "beta": b}) for a, b in itertools.product(WEIGHTS, WEIGHTS)],
         ),
         "gamma": Study(
             "DCL: the weight of the reconstruction",
             "The scores hardly depend on gamma.",
             ["corel5k", "pascal07"],
             {"": HALF},
-            [Variant("dcl", NO_VIEW_HEADS | {"gamma": weight}) for weight in WEIGHTS],
+            [Variant("dcl", NO_ADDITIONS | {"gamma": weight}) for weight in WEIGHTS],
         ),
         "channels": Study(
             "DCL: similarity of the channels",
             "The shared channels start apart, and grow alike in training.",
             ["corel5k"],
             {"": HALF},
-            [Variant("dcl", NO_VIEW_HEADS, "dcl, no view heads")],
+            [Variant("dcl", NO_ADDITIONS, "dcl, no view heads or teacher")],
             measure=channels.heat_maps,
         ),
     },

@@ -24,7 +24,7 @@ JOBS = {
     "dcl": (
         "multiview/corel5k_four_view.mat",
         10,
-        ["--fold_file={folder}/multiview/corel5k_four_view_folds.mat", "--set=embedding=512"],
+        ["--fold_file={folder}/multiview/corel5k_four_view_folds.mat", "--set=embedding=512", "--set=impute=false"],
     ),
     "rehc": (
         "multilabel/bibtex.mat",

@@ -36,10 +36,13 @@ def dense(layer, values, at=()):
     return values @ layer["kernel"][at] + layer["bias"][at]
 
 
+def gelu(x):
+    return x / 2 * (1 + np.tanh(np.sqrt(2 / np.pi) * (x + 0.044715 * x**3)))
+
+
 def activation(layer, values, at=()):
     normal = (values - values.mean(axis=1, keepdims=True)) / np.sqrt(values.var(axis=1, keepdims=True) + 1e-5)
-    x = normal * layer["scale"][at] + layer["bias"][at]
-    return x / 2 * (1 + np.tanh(np.sqrt(2 / np.pi) * (x + 0.044715 * x**3)))
+    return gelu(normal * layer["scale"][at] + layer["bias"][at])
 
 
 def cross_entropy(logits, labels, known):
@@ -61,7 +64,7 @@ def contrast(features, present, temperature):
 
 def test_dcls_loss_equals_its_equations_and_its_gradient_equals_differences():
     settings = {"hidden": 8, "embedding": 6, "dropout": 0, "alpha": 0.3, "beta": 0.7, "gamma": 0.2, "temperature": 0.4}
-    method, key = registry.create("dcl", settings), jax.random.key(0)
+    method, key = registry.create("dcl", settings | {"impute": False}), jax.random.key(0)
     w, constants, inputs, targets = first_batch(method)
     function = jax.jit(jax.value_and_grad(method.loss, has_aux=True))
     (loss, parts), gradient = function(w, constants, inputs, targets, key)
@@ -104,6 +107,27 @@ def test_dcls_loss_equals_its_equations_and_its_gradient_equals_differences():
     for name in w:
         slope = sum(np.abs(leaf).sum() for leaf in jax.tree.leaves(gradient[name]))
         assert_allclose((moved(name, 1e-3) - moved(name, -1e-3)) / 2e-3, slope, rtol=0.02, atol=1e-3)
+
+
+def test_dcls_teacher_fills_the_unknown_labels_and_learns_from_withheld_ones():
+    settings = {"hidden": 8, "embedding": 6, "dropout": 0, "fragment": 0, "view_share": 0, "epochs": 30}
+    method = registry.create("dcl", settings)
+    w, constants, inputs, targets = first_batch(method)
+    key, teacher = jax.random.key(0), w["teacher"]
+    _, parts = jax.jit(method.loss)(w, method.refresh(w, constants, 2), inputs, targets, key)
+    logits = np.asarray(jax.jit(method.logits)(w, constants, inputs), float)
+    labels, known, real = np.asarray(targets.labels), np.asarray(targets.known), np.any(inputs.present, axis=1)
+
+    def taught(shown):
+        clues = np.hstack([labels * shown, (labels - expit(logits)) * shown])
+        return logits + dense(teacher["output"], gelu(dense(teacher["input"], clues)))
+
+    withheld = known & np.asarray(jax.random.bernoulli(jax.random.fold_in(key, 2), 0.25, known.shape))
+    filled, unknown = expit(taught(known)), ~known & np.asarray(real)[:, None]
+    imputed = -(filled * np.log(expit(logits)) + (1 - filled) * np.log(expit(-logits)))[unknown].sum() / len(known.T)
+    assert withheld.any() and unknown.any()
+    assert_allclose(parts["teacher"], 4 * cross_entropy(taught(known & ~withheld), labels, withheld) / real.sum(), 1e-4)
+    assert_allclose(parts["classification"], (cross_entropy(logits, labels, known) + imputed / 4) / real.sum(), 1e-4)
 
 
 class Mixed(nn.Module):

@@ -124,6 +124,14 @@ def test_a_papers_own_method_has_z_scores_and_no_use_for_the_labels_rates(name):
     )
     assert not any(scaler["roots"] for scaler in constants["scalers"].values())
     assert not (method.averaging or method.dropout or method.weight_decay or constants.get("view_share"))
+    assert "teacher" not in weights
+
+
+def test_a_papers_own_method_takes_our_scaling_if_asked():
+    data = damaged(views=1)
+    counts, run = [np.random.default_rng(0).poisson(0.2, (160, 60)).astype("f")], Run(Protocol().splits(data)[0])
+    scalers = (registry.create("dcl_paper", {"roots": on}).prepare(counts, run)["scalers"] for on in (False, True))
+    assert [scaler["0"]["roots"] for scaler in scalers] == [0, 2]
 
 
 def test_cdmm_comes_near_its_published_figure(public_data):

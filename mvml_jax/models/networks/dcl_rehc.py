@@ -1,12 +1,14 @@
 """The two papers as one network: DCL's fused representation feeds REHC-PML's gate, votes and self-training."""
 
+import dataclasses
 from typing import Any, ClassVar
 
 import flax.linen as nn
 import jax
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
-from mvml_jax.models.networks.dcl import DCL, DCLModule, Encoding
+from mvml_jax.models.base import static
+from mvml_jax.models.networks.dcl import DCL, Encoding
 from mvml_jax.models.networks.layers import Linear, Perceptron
 from mvml_jax.models.networks.rehc import Evidence, LabelEmbeddings, SelfTraining
 from mvml_jax.training.inputs import Inputs, Targets
@@ -33,7 +35,7 @@ class EvidenceHeads(nn.Module):
 class JoinedModule(nn.Module):
     """DCL with the evidence heads."""
 
-    dcl: DCLModule
+    dcl: nn.Module
     heads: EvidenceHeads
 
     def __call__(self, inputs: Inputs) -> Evidence:
@@ -45,10 +47,11 @@ class DCLREHC(DCL, SelfTraining):
 
     # A linear auxiliary head is less sure of itself than REHC-PML's own network, so its threshold is lower.
     threshold_power: ClassVar[float] = 0.6
+    weight_decay: float = 0.3
+    impute: bool = static(False)
 
     def module(self, constants: Any) -> JoinedModule:
-        labels = len(constants["prior"])
-        return JoinedModule(DCLModule(self.hidden, self.embedding, labels), EvidenceHeads(self.hidden, labels))
+        return JoinedModule(super().module(constants), EvidenceHeads(self.hidden, len(constants["prior"])))
 
     def encode(self, weights: Any, constants: Any, inputs: Inputs, key: PRNGKeyArray | None = None) -> Encoding:
         return super().encode(weights["dcl"], constants, inputs, key)
@@ -63,5 +66,6 @@ class DCLREHC(DCL, SelfTraining):
         )
         labels, _, own = self.self_train(evidence, constants, inputs, targets, gate_key)
         # The weight is left out, or it would change the balance with DCL's other losses.
-        parts["classification"] = self.classification(encoding, constants, inputs, labels, targets.known)
-        return parts["classification"] + extra + own["auxiliary"], parts | own
+        targets = dataclasses.replace(targets, labels=labels)
+        supervised = self.supervise(weights["dcl"], encoding, constants, inputs, targets, dcl_key)
+        return sum(supervised.values(), extra + own["auxiliary"]), parts | supervised | own

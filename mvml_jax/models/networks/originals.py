@@ -20,17 +20,22 @@ from mvml_jax.training.inputs import Inputs, Targets
 
 
 class Unaided(Published):
-    """Put before one of our networks, it gives that network z-scores, plain Adam, and logits that start at 0."""
+    """Put before one of our networks, it gives that network z-scores, plain Adam, and logits that start at 0.
+
+    Attributes:
+        roots: Use our scaling, which takes roots of counts and histograms, in place of z-scores.
+    """
 
     hidden: int = static(512)
     epochs: int = static(200)
     learning_rate: float = 1e-3
+    roots: bool = False
 
     def optimiser(self, learning_rate: Array) -> optax.GradientTransformation:
         return optax.adamw(self.peak_rate, weight_decay=self.weight_decay)
 
     def prepare(self, views: Views, run: Run) -> dict[str, Any]:
-        return super().prepare(views, run) | fit_constants(views, run.split, "standard")
+        return super().prepare(views, run) | ({} if self.roots else fit_constants(views, run.split, "standard"))
 
     def logits(self, weights: Any, constants: Any, inputs: Inputs) -> Array:
         return super().logits(weights, _without_prior(constants), inputs)
@@ -45,6 +50,7 @@ class DCLPaper(Unaided, DCL):
     """DCL as its paper gives it. It has the settings of `dcl`."""
 
     view_share: float = 0.0
+    impute: bool = static(False)
 
 
 class REHCPaper(Unaided, REHC):
