@@ -90,8 +90,9 @@ def test_the_default_for_images_is_dinov2s_class_token_and_mean_patch(tmp_path):
     import torch
     from transformers import AutoModel
 
-    view = RawView.of([saved(tmp_path / "a.png", PIXELS)], "image")
-    scaled = (PIXELS / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
+    pixels = np.tile(PIXELS, (2, 2, 1))[:196, :252]  # Whole patches at the model's area, so nothing is resized.
+    view = RawView.of([saved(tmp_path / "a.png", pixels)], "image")
+    scaled = (pixels / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
     with torch.no_grad():
         states = AutoModel.from_pretrained(view.encoder)(torch.tensor(scaled).float().permute(2, 0, 1)[None])[0][0]
     expected = torch.cat([states[0], states[1:].mean(dim=0)])

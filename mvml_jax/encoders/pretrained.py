@@ -21,7 +21,7 @@ from mvml_jax.errors import InputError
 
 _LIBRARIES = ("torch", "transformers", "sentence_transformers", "PIL")
 # Part of the cache's key. Saved models depend on how inputs are prepared and pooled, too.
-_RECIPE = 1
+_RECIPE = 2
 _ROWS_PER_WRITE = 512
 _SECONDS_BETWEEN_LINES = 30
 

@@ -21,7 +21,7 @@ _TEXTS_PER_BATCH = 32
 _IMAGES_PER_BATCH = 16
 # These were trained on crops of several sizes, so they can see a whole image in its own shape.
 _TAKE_ANY_SIZE = ("dinov2", "dinov2_with_registers")
-_SIDES = (112, 224)
+_SIDE = 224
 
 
 class TextModel:
@@ -52,7 +52,7 @@ class ImageModel:
         self.width = self._features([self._pixels(Image.new("RGB", (32, 32)))]).shape[1]
 
     def embed(self, view: RawView, rows: list[int]) -> Iterator[tuple[list[int], np.ndarray]]:
-        prepared = ((row, self._pixels(images.read(view, row, 2 * _SIDES[1]))) for row in rows)
+        prepared = ((row, self._pixels(images.read(view, row, 2 * _SIDE))) for row in rows)
         for _, alike in itertools.groupby(prepared, key=lambda pair: pair[1].shape):
             while batch := dict(itertools.islice(alike, _IMAGES_PER_BATCH)):
                 yield list(batch), self._features(list(batch.values()))
@@ -118,8 +118,7 @@ def _quietly() -> Iterator[None]:
 
 
 def _fitted_size(size: tuple[int, int], patch: int) -> tuple[int, int]:
-    """An image's own shape in whole patches, with an area between those of two squares."""
-    side = math.sqrt(size[0] * size[1])
-    scale = min(max(side, _SIDES[0]), _SIDES[1]) / side
-    width, height = (min(max(1, round(length * scale / patch)), 4 * _SIDES[1] // patch) * patch for length in size)
+    """An image's own shape in whole patches, with the area of the crops that the model was trained on."""
+    scale = _SIDE / math.sqrt(size[0] * size[1])
+    width, height = (min(max(1, round(length * scale / patch)), 4 * _SIDE // patch) * patch for length in size)
     return width, height
