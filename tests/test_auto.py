@@ -157,6 +157,15 @@ def test_thirty_rows_and_one_label(candidates):
     assert np.isfinite(result.confidence()).all()
 
 
+def test_rows_that_are_all_of_one_group_are_learned_from():
+    assert roc_auc_score(NEW_TRUTH, fit(groups=np.zeros(250)).scores) > 0.9
+
+
+def test_one_row_is_refused():
+    with pytest.raises(InputError, match="Give more rows"):
+        fit([view[:1] for view in VIEWS], TRUTH[:1])
+
+
 def test_no_positive_at_all_and_a_view_in_no_row():
     result = fit([VIEWS[0][:30], np.full((30, LABELS), np.nan)], np.zeros(30), candidates=True)
     assert result.scores.max() < 0.1

@@ -57,6 +57,14 @@ def test_trees_as_arrays_score_as_lightgbm_does(random, leaves):
     np.testing.assert_allclose(found, expected, atol=1e-4)
 
 
+def test_the_linear_expert_gives_the_rates_where_no_feature_varies(random):
+    features = np.ones((500, 10), np.float32)
+    task = task_of(features, random.random((500, 10)) < 0.3)
+    state = EXPERTS["linear"].fit(task).state
+    found = EXPERTS["linear"].evidence(state, gather([features], task.present, np.arange(1)))["probability"]
+    np.testing.assert_allclose(found[0], task.given.labels.mean(axis=0), atol=0.01)
+
+
 def test_the_regressions_are_scikit_learns_on_each_folds_known_rows(random):
     features = random.standard_normal((200, 5), np.float32)
     labels = np.where(random.random((200, 2)) < 0.2, np.nan, random.random((200, 2)) < expit(features[:, :2] - 1))

@@ -31,6 +31,7 @@ from mvml_jax.noise.annotations import Annotations
 
 _EFFORTS = ("default", "high")
 _UNCALIBRATED = "Only positives are given, and no prevalence: the scores rank, but are not calibrated."
+_ONE_GROUP = "The training rows are all of one group, so single rows were held out in place of groups."
 _UNUSED_PREVALENCE = "The labels have known negatives, so prevalence was not used. It is for lists of positives."
 
 
@@ -69,6 +70,12 @@ class Auto(Method):
             note = f"auto learned from a sample of {len(rows):,} rows. The setting most_rows limits it."
             return Fitted(run, fitted.state, fitted.thresholds, notes=[*fitted.notes, note])
         views = sampling.in_memory(views)
+        if len(run.split.learnable) == 1:
+            raise InputError("auto learns from held-out rows, so 1 sample is too few. Give more rows.")
+        if len(np.unique(run.split.groups[run.split.learnable])) == 1:
+            apart = dataclasses.replace(run.split, groups=np.arange(len(run.split.groups)))
+            fitted = self.fit_one(views, dataclasses.replace(run, split=apart))
+            return dataclasses.replace(fitted, run=run, notes=[_ONE_GROUP, *fitted.notes])
         # On small matrices BLAS threads gain little, and on a busy machine their spinning costs tenfold.
         with (
             threadpoolctl.threadpool_limits(1 if len(run.split.train) <= stack.FEW_ROWS else None, "blas"),

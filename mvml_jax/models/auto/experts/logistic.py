@@ -10,6 +10,8 @@ from scipy.special import expit, logit
 
 from mvml_jax.models.auto.task import Task
 
+_SOLVED = 1e-6
+
 
 class Fit(NamedTuple):
     """A model's weights are a sum of the rows, with these coefficients. The logits are its own, for every row."""
@@ -64,7 +66,8 @@ class Regressions:
             spread = self._counts * probabilities * (1 - probabilities)
             curvature = _dot(spread * change, change) + penalty * _dot(direction, change)
             # Newton's step along the direction, cut short where it would leap past a rare label's optimum.
-            limit = 4 / (np.abs(change).max(axis=0) + 1e-12)
+            # At the optimum there is no step, as the direction is only rounding error.
+            limit = 4 * (size > _SOLVED) / (np.abs(change).max(axis=0) + 1e-12)
             step = np.clip(-_dot(gradient, change) / np.maximum(curvature, 1e-12), -limit, limit)
             coefficients, logits = coefficients + step * direction, logits + step * change
         return Fit(coefficients, logits)
