@@ -115,11 +115,12 @@ def raw(step: str, size: Size, folder: Path) -> Call:
     reading = functools.partial(mvml_jax.load, size.raw_csv(folder), labels="y*")
     data, method = reading(), create("auto")
     split = training_split(data, 0)
-    return {
+    steps: dict[str, Call] = {
         "read": reading,
         "encode": lambda: encoders.fit(data, split, method).apply(data),
         "fit auto on": lambda: size.model("auto").fit(data),
-    }[step]
+    }
+    return steps[step]
 
 
 def mine(size: Size, folder: Path) -> Call:

@@ -63,7 +63,7 @@ def measure(folder: Path, source: str, flags: Sequence[str]) -> str:
         return advance(*arguments)
 
     Job.log = lambda *arguments: epochs.append(arguments[-1])  # type: ignore[method-assign, assignment]
-    programs.Programs.advance = timed  # type: ignore[method-assign]
+    programs.Programs.advance = timed  # type: ignore[method-assign, assignment]
     data = [folder / "table", "y*"] if source == "parquet" else [folder / "x.npy", folder / "y.npy"]
     began = time.perf_counter()
     if cli.main(["fit", f"--data={data[0]}", f"--labels={data[1]}", f"--out={folder / 'model'}", *flags]):

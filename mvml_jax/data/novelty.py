@@ -49,13 +49,15 @@ def familiarity(novelty: Novelty, batch: Batch) -> Float[Array, " rows"]:
 def _range(view: View, rows: np.ndarray) -> dict[str, np.ndarray]:
     """The extremes, unless one part of the rows has an extreme far beyond all the other parts'."""
     lows, highs = np.stack([_extremes(view, rows[at::_PARTS]) for at in range(_PARTS)], axis=1)
+    low: Any
+    high: Any
     (lowest, low), (highest, high) = np.sort(lows, axis=0)[:2], -np.sort(-highs, axis=0)[:2]
     inner = high - low
     low, high = np.where(low - lowest > inner, low, lowest), np.where(highest - high > inner, high, highest)
     # A rare word or category may reach what the others do, although these rows seldom or never have it.
     from_zero = (low == 0) & (high > 0)
     if from_zero.any():
-        rare = (low == 0) & ~np.greater(highs, 0).all(axis=0)
+        rare = (low == 0) & ~(highs > 0).all(axis=0)
         high = np.where(rare, np.maximum(high, np.median(high[from_zero])), high)
     # Few rows show little of a column's range.
     slack = (high - low) * 4 / max(len(rows), 1)

@@ -232,7 +232,7 @@ class _Source:
 
     def usable(self, present: np.ndarray) -> Bool[np.ndarray, " rows"]:
         """The rows that can be learned from: those with a view and some weight."""
-        return present.any(axis=1) & (True if self.data.weights is None else self.data.weights > 0)
+        return np.logical_and(present.any(axis=1), True if self.data.weights is None else self.data.weights > 0)
 
     def split(self, index: int, parts: Parts, present: np.ndarray) -> Split:
         """The undamaged Split. Where the parts divide a set of repeats, only its most held-out rows stay."""

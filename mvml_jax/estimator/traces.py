@@ -46,7 +46,7 @@ class _Remembered(Method):
 
         def flat(*arrays: Any) -> Any:
             given = iter(arrays)
-            leaves = [sizes[at] if at in sizes else next(given) for at in range(structure.num_leaves)]
+            leaves = [sizes[at] if at in sizes else next(given) for at in range(len(arrays) + len(sizes))]
             return self.method.predict(*jax.tree.unflatten(structure, leaves))
 
         key = repr((self.method, structure, sizes, [*map(jax.typeof, arrays)], _surroundings()))

@@ -44,7 +44,7 @@ def fit_correction(method: Method, state: Any, views: Views, run: Run) -> dict[s
             guesses[at] = np.zeros_like(whole)
             stand_ins[str(at)], guesses[at][has] = _fit_stand_in(view, rows[has], whole[has] - whole.mean(axis=0))
 
-    widest = sorted(np.flatnonzero(always), key=lambda at: -views[at].shape[1])[:_TRIAL_VIEWS]
+    widest = sorted(np.flatnonzero(always).tolist(), key=lambda at: -views[at].shape[1])[:_TRIAL_VIEWS]
     each = np.eye(len(views), dtype=bool)[widest]
     patterns = np.unique(np.vstack([each, always & ~each, always, np.zeros_like(always)]), axis=0)
     rows, trials = rows[:_TRIAL_ROWS], [(patterns[0], np.array([1, 0]), np.zeros(whole.shape[1]))]

@@ -86,7 +86,7 @@ def compiled_for(
     """The programs for runs whose arrays are shaped like these, and whose views have these shapes."""
     leaves, structure = jax.tree.flatten((weights, context, chunk, validation))
     shapes = tuple(jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in leaves)
-    return _cached(place, structure, shapes, views, resident, total_steps, jax.config.jax_default_matmul_precision)
+    return _cached(place, structure, shapes, views, resident, total_steps, jax.default_matmul_precision.value)
 
 
 @functools.lru_cache(maxsize=32)

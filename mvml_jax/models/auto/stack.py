@@ -65,7 +65,7 @@ def other_labels(evidence: Evidence, shares: Mapping[str, Any], xp: Any) -> Evid
     A weight for each pair of labels would do better on the held-out rows, and worse on new ones: a row's labels reach
     the scores of the other folds, from which such weights would be learned.
     """
-    scores = sum(share * evidence[f"{name}.probability"] for name, share in shares.items())
+    scores: Any = sum(share * evidence[f"{name}.probability"] for name, share in shares.items())
     best = xp.arange(scores.shape[1]) == scores.argmax(axis=1, keepdims=True)
     top, second = (own.max(axis=1, keepdims=True) for own in (scores, xp.where(best, 0, scores)))
     total = xp.maximum(scores.sum(axis=1, keepdims=True) - scores, 0)
