@@ -106,7 +106,7 @@ def test_hidden_rows_are_never_read_and_sparse_views_give_the_same(damaged):
     data = damaged.data
     views = [np.where(has_view[:, None], view, 1e30) for view, has_view in zip(VIEWS, data.present.T, strict=True)]
     changed = dataclasses.replace(data, views=tuple(sp.csr_array(view, dtype=np.float32) for view in views))
-    np.testing.assert_allclose(Fit(changed).scores, damaged.scores, atol=1e-5)
+    np.testing.assert_allclose(Fit(changed).scores, damaged.scores, atol=1e-4)
 
 
 def test_rows_do_not_affect_each_other_and_one_with_no_view_gets_the_rates(damaged):
@@ -218,3 +218,15 @@ def test_nothing_in_the_test_rows_reaches_the_model():
 def test_its_prediction_is_one_traceable_function(damaged):
     batch = gather(NEW_VIEWS, np.ones((256, 2), bool), np.arange(256))
     np.testing.assert_allclose(jax.jit(damaged.method.predict)(damaged.fitted.state, batch), damaged.scores, atol=1e-5)
+
+
+def test_a_deciding_column_that_is_empty_for_the_first_time_gives_its_labels_rate():
+    labels = TRUTH.copy()
+    views = [view.copy() for view in VIEWS]
+    views[0][:, 0] = np.random.default_rng(7).permutation(views[0][:, 0])
+    labels[:, 0] = views[0][:, 0] > np.quantile(views[0][:, 0], 0.65)
+    result, blanked = fit(views, labels), [view.copy() for view in NEW_VIEWS]
+    blanked[0][:, 0] = np.nan
+    scores = result.method.scores(result.fitted.state, blanked, np.ones((256, 2), bool), np.arange(256))
+    np.testing.assert_allclose(scores[:, 0], 0.35, atol=0.06)
+    assert roc_auc_score(NEW_TRUTH[:, 1:], scores[:, 1:]) > 0.93

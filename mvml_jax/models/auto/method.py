@@ -19,7 +19,7 @@ from mvml_jax.data.splits import Run
 from mvml_jax.data.views import Views, is_little
 from mvml_jax.errors import InputError, unknown_name
 from mvml_jax.jobs import runtime
-from mvml_jax.models.auto import decisions, sampling, stack, upgrade
+from mvml_jax.models.auto import blanks, decisions, sampling, stack, upgrade
 from mvml_jax.models.auto.combiner import combine, combine_all, fit_combiner
 from mvml_jax.models.auto.experts.kernel.expert import PARTS, Kernels
 from mvml_jax.models.auto.experts.member import members_of
@@ -102,6 +102,8 @@ class Auto(Method):
             "rates": decisions.true_rates(probabilities, given, task.weights[task.asked]),
             "novelty": fit_novelty(task.views, split.present, split.learnable),
         }
+        if reliance := blanks.fit_reliance(task):
+            state["reliance"] = reliance
         validation = None
         if len(split.test) and len(split.validation) and not split.reserved:
             validation = task.in_data_order(probabilities, task.asked)[split.validation]
@@ -180,13 +182,12 @@ def _combining(
 
 @runtime.sparing_jit
 def _probabilities(state: Any, batch: Batch, from_host: Evidence) -> Float[Array, "rows labels"]:
-    """A row with no view, or one far from all training rows, gets the labels' rates."""
+    """Labels fall back to their rates in a row with no view, far from all training rows, or without their cells."""
     experts = stack.EXPERTS | {"weighted_kernel": stack.EXPERTS["kernel"]}
     evidence = stack.evidence(experts, state["experts"], batch) | from_host
     if "shares" in state:
         evidence |= stack.other_labels(evidence, state["shares"], jnp)
     probabilities = combine(state["combiner"], evidence | stack.context(state["given_rates"], batch.present, jnp))
     trust = familiarity(state["novelty"], batch) if "novelty" in state else batch.present.any(axis=1)
-    return decisions.corrected(
-        state["correction"], trust[:, None] * (probabilities - state["rates"]) + state["rates"], jnp
-    )
+    trust = trust[:, None] * blanks.kept_share(state.get("reliance", {}), batch)
+    return decisions.corrected(state["correction"], trust * (probabilities - state["rates"]) + state["rates"], jnp)

@@ -1,6 +1,6 @@
 """Linear binary relevance: one logistic regression for each label."""
 
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -40,6 +40,8 @@ class BinaryRelevance(Method):
             penalties whose validation cross-entropy is within a fifth of the lowest.
         steps: The steps of L-BFGS for each penalty.
     """
+
+    revision: ClassVar[int] = 2
 
     penalty: float = 0.0
     steps: int = static(30)
