@@ -18,7 +18,8 @@ from mvml_jax.models.auto.experts.kernel.kernels import distances, kernel, make_
 from mvml_jax.models.auto.experts.kernel.ridge import gram
 from mvml_jax.models.auto.task import Evidence, Task
 
-_MOST_CENTRES = 4096
+# By the count of labels. The scores of few labels span few directions, which few centres cover.
+_CENTRES = {16: 1024, 64: 4096, 256: 4096, 768: 14000}
 _PENALTY = 1.0
 _VOTE_SHARPNESS = 12.0
 
@@ -29,8 +30,7 @@ def fit_second(
     """The `parts` among "second" (a kernel ridge), "votes" and "head". A label counts by its rate to the `-rarity`."""
     mean, generator = first.state["mean"], task.run.generator(7, len(rows))
     emphasis = ((mean + 1 / len(rows)) ** -rarity).astype(np.float32)
-    # The scores of few labels span few directions, which few centres cover.
-    most = int(np.clip(64 * len(mean), _MOST_CENTRES // 4, _MOST_CENTRES))
+    most = int(np.interp(len(mean), list(_CENTRES), list(_CENTRES.values())))
     centres = np.sort(generator.permutation(rows)[:most])
     state = make_basis(_profile(first.fused[centres] * emphasis, np), room=min(len(task), most))
     state["emphasis"], own = emphasis, padded(targets[centres], len(state["real"]))
