@@ -21,6 +21,7 @@ _PENALTIES = (1.0, 0.3, 0.1, 0.03)
 _SEARCHED_LABELS = 10
 _MOST_DENSE_VALUES = 4 * DEVICE_VALUES
 _WORDS_WIDTH, _WORDS_DENSITY = 256, 0.15
+_BESIDE_WORDS = 0.5
 
 
 @dataclasses.dataclass(frozen=True)
@@ -97,6 +98,8 @@ def _features(task: Task) -> tuple[dict[str, Any], dict[tuple[str, str], Any]]:
         values = rescaled(scaling, table, np.arange(len(task)))
         values *= has_view[:, None]
         factor = np.float32(np.sqrt(has_view.sum() / max(np.einsum("ij,ij->", values, values), 1e-6)))
+        # A few columns at unit length would be penalised far less than words, and drown them for rare labels.
+        factor *= np.float32(_BESIDE_WORDS if words and values.shape[1] < _WORDS_WIDTH / 2 else 1)
         values *= factor
         state["dense"][bundle_name(views)] = {"scaling": scaling, "factor": factor}
         features["dense", bundle_name(views)] = values
