@@ -42,6 +42,8 @@ def test_python_examples_run(page, name, tmp_path, monkeypatch):
     for code in blocks(page, "python"):
         exec(code, names)
     assert name in names
+    if page == README:
+        assert names["suspects"].loc[0, ["row", "label"]].tolist() == [8, "billing"]
 
 
 def test_the_api_reference_is_current():
