@@ -18,7 +18,7 @@ from mvml_jax.models.auto.experts.logistic import Regressions
 from mvml_jax.models.auto.task import Evidence, Expert, Opinion, Task, bundle_name, by_bundle, from_logits
 
 _PENALTIES = (1.0, 0.3, 0.1, 0.03)
-_SEARCHED_LABELS = 10
+_SEARCHED_LABELS, _SEARCHED_POSITIVES = (10, 48), 800
 _MOST_DENSE_VALUES = 4 * DEVICE_VALUES
 _WORDS_WIDTH, _WORDS_DENSITY = 256, 0.15
 _BESIDE_WORDS = 0.5
@@ -50,8 +50,10 @@ class Linear(Expert):
         state, features = _features(task)
         count, offsets = task.targets.shape[1], logit(task.given.rates())
         order = task.run.generator(3).permutation(count)
-        # The first labels choose the penalty for all.
-        problem = Regressions(task, features, order[:_SEARCHED_LABELS])
+        # The first labels choose the penalty for all. The rarer they are, the more of them it takes.
+        positives = task.given.labels.sum(axis=0)[order].cumsum()
+        searched = np.clip(np.searchsorted(positives, _SEARCHED_POSITIVES) + 1, *_SEARCHED_LABELS)
+        problem = Regressions(task, features, order[:searched])
         tried: list[Any] = []
         for penalty in _PENALTIES:
             fit = problem.solve(penalty, self.steps // 2, tried[-1][2] if tried else None)
@@ -62,7 +64,7 @@ class Linear(Expert):
 
         logits = np.empty(task.targets.shape, np.float32)
         weights = {name: np.empty((values.shape[1], count), np.float32) for name, values in features.items()}
-        rest, widest = order[_SEARCHED_LABELS:], max(max(values.shape) for values in features.values())
+        rest, widest = order[searched:], max(max(values.shape) for values in features.values())
         for block in [None, *blocks(len(rest), widest * len(task.folds))]:
             if block:
                 problem = Regressions(task, features, rest[block])
