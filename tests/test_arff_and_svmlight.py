@@ -211,9 +211,10 @@ def test_svmlight_counts_are_honoured(tmp_path):
 
 
 def test_sparse_arff_with_too_many_labels_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr("mvml_jax.data.readers.limits.MAX_CELLS", 1000)
+    monkeypatch.setattr("mvml_jax.data.readers.limits._ALWAYS_FITS", 0)
+    monkeypatch.setattr("mvml_jax.data.readers.limits.free_memory", lambda: 39_000)
     header = "".join(f"@attribute a{at} {{0,1}}\n" for at in range(51))
-    with pytest.raises(InputError, match="label matrix has the size 50 x 50"):
+    with pytest.raises(InputError, match="label matrix needs about"):
         load(written(tmp_path, f"@relation 't: -C 50'\n{header}@data\n" + "{1 1}\n" * 50))
 
 

@@ -133,10 +133,10 @@ def test_the_combiner_recovers_the_true_probability_through_the_noise(random, no
 
 
 def test_the_combiner_trusts_another_clue_for_each_label(random):
-    evidence = dict(zip("abcd", random.standard_normal((4, 4000, 10), np.float32), strict=True))
+    evidence = dict(zip("abcd", random.standard_normal((4, 12000, 10), np.float32), strict=True))
     probabilities = expit(np.where(np.arange(10) < 5, evidence["a"], evidence["b"]) - 1)
     given = complete(random.random(probabilities.shape) < probabilities)
-    found = combine_all(fit_combiner(evidence, np.full((4000, 10), 0.3), given, random), evidence)
+    found = combine_all(fit_combiner(evidence, np.full((12000, 10), 0.3), given, random), evidence)
     alike = expit((evidence["a"] + evidence["b"]) / 2 - 1)
     assert np.abs(found - probabilities).mean() < np.abs(alike - probabilities).mean() * 0.6
 

@@ -48,7 +48,9 @@ def test_nothing_hidden_has_any_effect(name):
     _, (clean,) = fit(name, [Run(split)])
     _, (dirty,) = fit(name, [Run(PROTOCOL.splits(changed)[0])], views)
     jax.tree.map(assert_array_equal, clean.state, dirty.state)
-    assert clean.curve[-1]["loss"] < clean.curve[0]["loss"]
+    # DCL's total need not fall, as its teacher's targets join it over the first epochs.
+    part = "teacher" if "teacher" in clean.curve[0] else "loss"
+    assert clean.curve[-1][part] < clean.curve[0][part]
 
 
 @pytest.mark.parametrize("name", NETWORKS)
