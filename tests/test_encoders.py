@@ -12,10 +12,12 @@ import scipy.sparse as sp
 from sklearn.decomposition import TruncatedSVD
 from sklearn.feature_extraction.text import CountVectorizer, TfidfVectorizer
 from sklearn.feature_selection import SelectKBest, chi2
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import roc_auc_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler, normalize
 
-from mvml_jax import encoders
+from mvml_jax import Classifier, encoders
 from mvml_jax.data.dataset import Dataset
 from mvml_jax.data.raw import RawView, views_of
 from mvml_jax.data.splits import Run, Split
@@ -202,9 +204,18 @@ def test_a_users_encoder_may_need_labels_and_is_pickled_but_not_stored():
     texts = data.views[0].values
     expected = data.views[0].encoder.fit(texts[:20], data.labels[:20]).transform(texts).toarray()
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(encoding)).apply(data).views[0].toarray(), expected)
-    assert "learns from the training labels" in encoding.notes[0]
     with pytest.raises(InputError, match="Pickle"):
         encoding.stored()
+
+
+@pytest.mark.parametrize("objective", [None, "macro_f1"])
+def test_an_encoder_that_learns_from_labels_does_not_flatter_held_out_scores(objective):
+    random = np.random.default_rng(0)
+    noise, labels = random.poisson(1, (200, 2000)), random.random((200, 2)) < 0.5
+    data = Dataset.from_arrays([RawView.of(list(noise), "values", SelectKBest(chi2, k=60))], labels)
+    model = Classifier(LogisticRegression(), objective=objective).fit(data)
+    assert roc_auc_score(labels, model.predict_proba(data)) > 0.8
+    assert roc_auc_score(labels, model.held_out_proba_) < 0.62
 
 
 @pytest.mark.parametrize(

@@ -41,6 +41,13 @@ def test_repeats_are_found_whatever_the_units(generator, samples, copies, noise)
     assert_same_partition(sets_of(view * np.geomspace(1e-4, 1e5, 30) + (np.arange(30) == 29) * 1.7e9), origin)
 
 
+def test_where_repeats_are_common_those_with_a_close_neighbour_are_found_too(generator):
+    samples = generator.standard_normal((300, 30))
+    samples[:40] = samples[40:80] + 0.35 * generator.standard_normal((40, 30))
+    sets = sets_of(np.vstack([samples, samples + 0.22 * generator.standard_normal((300, 30))]))
+    assert (sets[:80] == sets[300:380]).mean() > 0.9 and len(set(sets)) >= 255
+
+
 @pytest.mark.parametrize("width", [3000, 2**20])
 def test_documents_that_lost_a_word_are_repeats(generator, width):
     words = generator.integers(width, size=(150, 60))

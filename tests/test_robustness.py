@@ -123,6 +123,17 @@ def test_methods_fall_back_to_the_rates_without_a_view_and_far_from_training(nam
     assert_allclose(far, np.tile(rates, (len(test), 1)), atol=0.01)
 
 
+@pytest.mark.parametrize("name", ["linear", "lightgbm", LogisticRegression()], ids=str)
+def test_a_deciding_column_that_is_empty_for_the_first_time_gives_its_labels_rate(name):
+    data = two_views()
+    data.labels[:, 0] = data.views[0][:, 3] > 0.5
+    (method, state, test), blanked = fitted_on(data, name), [view.copy() for view in data.views]
+    blanked[0][:, 3] = np.nan
+    scores = method.scores(state, blanked, data.present, test)
+    assert_allclose(scores[:, 0], data.labels[:, 0].mean(), atol=0.04)
+    assert roc_auc_score(data.labels[test, 1:], scores[:, 1:]) > 0.93
+
+
 @pytest.mark.parametrize("name", ["linear", "mlp", "particle", LogisticRegression(), KNeighborsClassifier(15)], ids=str)
 def test_heavy_rows_outvote_light_rows_that_contradict_them(name):
     data, light = two_views(), np.arange(600) % 3 > 0

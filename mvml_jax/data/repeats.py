@@ -25,6 +25,8 @@ _GAP, _CLUSTER_GAP = 0.5, 0.03
 _NEAR = 0.35
 # In few dimensions such gaps are common, so a gap must also be this unlikely.
 _CHANCE_GAP = 0.002
+# Once this share of the rows have near repeats, rows about as near as the nearer of those need only a narrow gap.
+_MANY_NEAR, _LIKE_NEAR, _NARROW_GAP, _CHANCE_NARROW = 0.02, 1.6, 0.8, 0.03
 _TREES, _LEAF_ROWS, _ALL_PAIRS_ROWS = 4, 512, 1024
 _VIEWS_SEARCHED_ALONE = 6
 
@@ -146,14 +148,21 @@ def _near(sketches: Float[np.ndarray, "rows width"], few: int) -> Links:
     probes = np.maximum(np.sort(squared[:48])[:, : len(ranks) + 1], 1)
     # In m dimensions, the jth neighbour is nearer than r times the next with probability r ** (j m).
     steps = np.median(ranks[:16] * np.log(probes[:, 1:17] / probes[:, :-1][:, :16])) / np.log(2)
-    gaps = np.minimum(np.where(ranks < few, _GAP, _CLUSTER_GAP) ** 2, _CHANCE_GAP ** (steps / ranks))
     limits = np.median(probes[:, -1]) * (_NEAR / ranks**0.2) ** 2
 
     rows = np.flatnonzero(squared.min(axis=1) < limits[0])
     ordered = np.sort(squared[rows])[:, : len(ranks) + 1]
-    inside = ordered[:, :-1] < np.minimum(gaps.astype(np.float32) * ordered[:, 1:], limits.astype(np.float32))
-    found = inside.any(axis=1)
-    rows, radii = rows[found], np.where(inside[found], ordered[found, :-1], 0).max(axis=1)
+
+    def radii_within(gaps: np.ndarray, chance: float, limits: np.ndarray) -> np.ndarray:
+        gaps = np.minimum(gaps**2, chance ** (steps / ranks)).astype(np.float32)
+        inside = ordered[:, :-1] < np.minimum(gaps * ordered[:, 1:], limits.astype(np.float32))
+        return np.where(inside, ordered[:, :-1], -np.inf).max(axis=1)
+
+    radii = radii_within(np.where(ranks < few, _GAP, _CLUSTER_GAP), _CHANCE_GAP, limits)
+    if np.isfinite(radii).sum() >= max(_MANY_NEAR * len(points), 6):
+        like = np.minimum(limits, _LIKE_NEAR**2 * np.quantile(radii[np.isfinite(radii)], 0.1))
+        radii = np.maximum(radii, radii_within(np.where(ranks <= 3, _NARROW_GAP, 0), _CHANCE_NARROW, like))
+    rows, radii = rows[np.isfinite(radii)], radii[np.isfinite(radii)]
     return np.stack([rows, (squared[rows] <= radii[:, None]).argmax(axis=1)])
 
 

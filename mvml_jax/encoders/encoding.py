@@ -45,6 +45,11 @@ class Encoding:
     steps: Mapping[int, tuple[Step, ...]] = dataclasses.field(default_factory=dict)
     notes: tuple[str, ...] = ()
 
+    @property
+    def saw_labels(self) -> bool:
+        """Whether a step learned from the labels, so that its features flatter every training row."""
+        return any(isinstance(first, OwnEncoder) and first.saw_labels for first, *_ in self.steps.values())
+
     def apply(self, data: Dataset) -> Dataset:
         """`data`, which has the training data's views, with a matrix for each of them."""
         if not self.steps:
@@ -111,7 +116,7 @@ def fit(data: Dataset, split: Split, method: Any) -> Encoding:
         elif _is_pretrained(view):
             own = [Pretrained.named(view.encoder, view.kind)]
         elif isinstance(view, RawView):
-            own = [OwnEncoder.fit(view, rows, split, notes)]
+            own = [OwnEncoder.fit(view, rows, split)]
             own += _narrowing(own[0].apply(view[rows]), method, data.view_names[at], notes)
         elif _is_narrowed(view, method):
             own = _narrowing(view[rows], method, data.view_names[at], notes)
@@ -126,8 +131,8 @@ def check(data: Dataset) -> None:
         Pretrained.named(view.encoder, view.kind).check(view)
 
 
-def by_split(data: Dataset, runs: Sequence[Run], method: Any) -> Iterator[tuple[Dataset, list[Run]]]:
-    """The encoded data for each group of runs: one group for each split, or one in all if nothing is fitted."""
+def by_split(data: Dataset, runs: Sequence[Run], method: Any) -> Iterator[tuple[Encoding, list[Run]]]:
+    """The encoding for each group of runs: one group for each split, or one in all if nothing is fitted."""
     fitted = any(
         not _is_pretrained(view) if isinstance(view, RawView) else _is_narrowed(view, method) for view in data.views
     )
@@ -135,9 +140,7 @@ def by_split(data: Dataset, runs: Sequence[Run], method: Any) -> Iterator[tuple[
     for run in runs:
         groups.setdefault(run.split if fitted else None, []).append(run)
     for group in groups.values():
-        encoding = fit(data, group[0].split, method)
-        encoded = encoding.apply(data)
-        yield dataclasses.replace(encoded, notes=encoding.notes), group
+        yield fit(data, group[0].split, method), group
 
 
 def _is_pretrained(view: Any) -> bool:

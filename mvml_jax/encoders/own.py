@@ -20,13 +20,14 @@ class OwnEncoder:
     column: str
     width: int
     sparse: bool
+    saw_labels: bool
 
     @classmethod
-    def fit(cls, view: RawView, rows: np.ndarray, split: Split, notes: list[str]) -> "OwnEncoder":
+    def fit(cls, view: RawView, rows: np.ndarray, split: Split) -> "OwnEncoder":
         """Fit a copy of the view's encoder. One that needs the labels gets those of the split's training rows."""
         if not len(rows):
             raise InputError(f"No training row has a value in {view.column!r}. Leave the column out.")
-        encoder = view.encoder
+        encoder, saw_labels = view.encoder, False
         if hasattr(encoder, "fit") and hasattr(encoder, "transform"):
             from sklearn.base import clone
 
@@ -37,12 +38,9 @@ class OwnEncoder:
                 # No tag tells reliably whether a transformer needs labels. Any other fault is raised again here.
                 encoder, taught = clone(view.encoder, safe=False), np.intersect1d(rows, split.train)
                 encoder.fit(_as_input(encoder, view.values[taught], view.column), split.labels[taught].astype(int))
-                notes.append(
-                    f"The encoder of {view.column!r} learns from the training labels, so held-out scores and audits "
-                    "of those rows are too hopeful. Scores of test rows are not affected."
-                )
+                saw_labels = True
         first = _encoded(encoder, view, rows[:1])
-        return cls(encoder, view.column, first.shape[1], sp.issparse(first))
+        return cls(encoder, view.column, first.shape[1], sp.issparse(first), saw_labels)
 
     def apply(self, view: RawView) -> Matrix:
         rows = np.flatnonzero(view.present)

@@ -18,6 +18,7 @@ from mvml_jax.estimator.model import Model, finite
 from mvml_jax.jobs import compile_cache
 from mvml_jax.models import decisions, reviewing
 from mvml_jax.models.base import Fitted, Method
+from mvml_jax.models.encoded import held_out_afresh
 from mvml_jax.noise.model import NoiseModel
 
 _RANGE_ROWS = 50_000
@@ -80,6 +81,8 @@ class Training:
     @compile_cache.in_use()
     def _ask(self, question: Any) -> np.ndarray:
         fitted = dataclasses.replace(self.fitted, state=self.model.device_state)
+        if fitted.held_out is None and self.model.encoding.saw_labels:
+            fitted = held_out_afresh(self.model.method, self.data, fitted)
         return finite(np.asarray(question(self.model.encoded(self.data).views, fitted)))
 
 
@@ -100,6 +103,8 @@ def fit(data: Dataset, method: Method, run: Run, objective: decisions.Objective 
     [fitted] = method.fit(views, [run])
     if fitted.failure:
         raise InputError(f"The fit failed: {fitted.failure}")
+    if encoding.saw_labels:
+        fitted = held_out_afresh(method, data, fitted) if objective else dataclasses.replace(fitted, held_out=None)
     rules, held_out = decisions.Rules.of(run.split), None
     if objective or fitted.held_out is not None:
         held_out = rules.apply(finite(method.held_out(views, fitted)))

@@ -1,7 +1,7 @@
 """The interface that every method implements."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -96,26 +96,12 @@ class Method(struct.PyTreeNode):
 
         Unless the fit gave them, they take five further fits, each with a fifth of the groups held out.
         """
-        from mvml_jax.data.protocols import out_of_fold_splits
-
-        run, present = fitted.run, fitted.run.split.present
         if fitted.held_out is not None:
             scores = fitted.held_out.copy()
         else:
-            scores = np.full(run.split.labels.shape, np.nan, np.float32)
-            inner = [dataclasses.replace(run, split=split) for split in out_of_fold_splits(run.split, run.seed)]
-            left = {id(own.split) for own in inner}
-            for fold in self.fit(views, inner):
-                left.discard(id(fold.run.split))
-                if fold.failure:
-                    raise InputError(f"An out-of-fold fit failed: {fold.failure}")
-                scores[fold.run.split.test] = self.scores(fold.state, views, present, fold.run.split.test)
-            if left:
-                raise InputError(
-                    f"{type(self).__name__}.fit left out {len(left)} of its runs. Yield one Fitted for each."
-                )
+            scores = out_of_fold(self, fitted.run, lambda runs: [(views, runs)])
         if len(unseen := np.flatnonzero(np.isnan(scores[:, 0]))):
-            scores[unseen] = self.scores(fitted.state, views, present, unseen)
+            scores[unseen] = self.scores(fitted.state, views, fitted.run.split.present, unseen)
         return scores
 
     def confidence(self, views: Views, fitted: Fitted) -> Float[np.ndarray, "rows labels"]:
@@ -124,3 +110,26 @@ class Method(struct.PyTreeNode):
         The evidence for an entry leaves out that entry and its group. By default it is the held-out score.
         """
         return self.held_out(views, fitted)
+
+
+def out_of_fold(
+    method: Method, run: Run, with_views: Callable[[list[Run]], Iterable[tuple[Views, list[Run]]]]
+) -> Float[np.ndarray, "rows labels"]:
+    """The scores of a run's training and validation rows from five further fits, with NaN in the other rows.
+
+    `with_views` gives the runs of those fits back in groups, each with the views that it learns from.
+    """
+    from mvml_jax.data.protocols import out_of_fold_splits
+
+    scores = np.full(run.split.labels.shape, np.nan, np.float32)
+    inner = [dataclasses.replace(run, split=split) for split in out_of_fold_splits(run.split, run.seed)]
+    left = {id(own.split) for own in inner}
+    for views, runs in with_views(inner):
+        for fold in method.fit(views, runs):
+            left.discard(id(fold.run.split))
+            if fold.failure:
+                raise InputError(f"An out-of-fold fit failed: {fold.failure}")
+            scores[fold.run.split.test] = method.scores(fold.state, views, run.split.present, fold.run.split.test)
+    if left:
+        raise InputError(f"{type(method).__name__}.fit left out {len(left)} of its runs. Yield one Fitted for each.")
+    return scores

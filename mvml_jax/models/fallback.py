@@ -1,4 +1,4 @@
-"""Scores for rows that training did not prepare a method for: rows far from all others, and rows that lack a view."""
+"""Scores for rows that training did not prepare for: those far from all others, or short of a view or cell."""
 
 from typing import Any
 
@@ -11,7 +11,7 @@ from mvml_jax.data.novelty import familiarity, fit_novelty
 from mvml_jax.data.splits import Run
 from mvml_jax.data.views import Views
 from mvml_jax.jobs import runtime
-from mvml_jax.models import absences
+from mvml_jax.models import absences, blanks
 from mvml_jax.models.base import Method
 
 
@@ -20,7 +20,7 @@ def fit_fallback(
 ) -> dict[str, Any]:
     """The entries that `fall_back` needs in a state, for a method that predicts from `state` without them."""
     split = run.split
-    fallback: dict[str, Any] = {"rates": rates}
+    fallback: dict[str, Any] = {"rates": rates} | blanks.fit_reliance(views, split, split.train)
     if correction := absences.fit_correction(method, state, views, run):
         fallback["absences"] = correction
     return {"novelty": fit_novelty(views, split.present, split.train), "fallback": fallback}
@@ -38,5 +38,5 @@ def fall_back(state: Any, batch: Batch, scores: Float[Any, "rows labels"]) -> Fl
 def _fall_back(fallback: Any, novelty: Any, batch: Batch, scores: Array) -> Array:
     if "absences" in fallback:
         scores = absences.corrected(fallback["absences"], batch, scores)
-    trust = familiarity(novelty, batch)[:, None]
+    trust = familiarity(novelty, batch)[:, None] * blanks.kept_share(fallback, batch)
     return jnp.where(trust > 0, trust * scores, 0) + (1 - trust) * fallback["rates"]

@@ -82,6 +82,11 @@ def score(
     return dataclasses.replace(record, metrics=figures, counts=counts), test
 
 
+def needs_held_out(record: Record, split: Split) -> bool:
+    """Whether the run's thresholds are set on held-out scores."""
+    return bool(record.options.get("objective") or split.verdicts)
+
+
 def score_fitted(
     record: Record, method: Method, fitted: Fitted, data: Dataset, reference: Reference, empty_rows: str
 ) -> tuple[Record, TestRows | None]:
@@ -92,7 +97,7 @@ def score_fitted(
         return record, None
     split, thresholds, rules = fitted.run.split, fitted.thresholds, decisions.Rules()
     objective = decisions.Objective.parse(record.options.get("objective"))
-    if objective or split.verdicts:
+    if needs_held_out(record, split):
         fitted.run.report("thresholds", 1)
         rules = decisions.Rules.of(split) if objective else rules
         held_out = rules.apply(method.held_out(data.views, fitted))

@@ -16,6 +16,7 @@ from mvml_jax.data.views import is_little
 from mvml_jax.errors import InputError
 from mvml_jax.jobs import runtime
 from mvml_jax.jobs.job import Job
+from mvml_jax.models.encoded import held_out_afresh
 from mvml_jax.study import scoring
 from mvml_jax.study.plan import Entry
 from mvml_jax.study.records import Record, TestRows
@@ -98,11 +99,14 @@ class Trainer:
     def _fit(self, waiting: dict[Run, Entry]) -> Iterator[tuple[Run, Outcome]]:
         """Fit and score, taking each run out of `waiting` once it has an outcome."""
         first, asked = next(iter(waiting.values())), len(waiting)
-        for data, runs in encoders.by_split(self.data, list(waiting), first.method):
+        for encoding, runs in encoders.by_split(self.data, list(waiting), first.method):
+            data = encoding.apply(self.data)
             for fitted in first.method.fit(data.views, runs):
                 if (entry := waiting.get(fitted.run)) is None:
                     raise InputError(f"{first.name}.fit gave a run twice, or one of its own. Yield each run once.")
-                record = dataclasses.replace(entry.record(fitted.run), notes=list(data.notes))
+                record = dataclasses.replace(entry.record(fitted.run), notes=list(encoding.notes))
+                if encoding.saw_labels and not fitted.failure and scoring.needs_held_out(record, fitted.run.split):
+                    fitted = held_out_afresh(entry.method, self.data, fitted)
                 record, test = scoring.score_fitted(record, entry.method, fitted, data, self.reference, self.empty_rows)
                 if test and self.job.folder and record.split == record.seed == 0:
                     with runtime.sparingly(False):

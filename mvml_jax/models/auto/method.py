@@ -19,7 +19,8 @@ from mvml_jax.data.splits import Run
 from mvml_jax.data.views import Views, is_little
 from mvml_jax.errors import InputError, unknown_name
 from mvml_jax.jobs import runtime
-from mvml_jax.models.auto import blanks, decisions, sampling, stack, upgrade
+from mvml_jax.models import blanks
+from mvml_jax.models.auto import decisions, sampling, stack, upgrade
 from mvml_jax.models.auto.combiner import combine, combine_all, fit_combiner
 from mvml_jax.models.auto.experts.kernel.expert import PARTS, Kernels
 from mvml_jax.models.auto.experts.member import members_of
@@ -102,8 +103,7 @@ class Auto(Method):
             "rates": decisions.true_rates(probabilities, given, task.weights[task.asked]),
             "novelty": fit_novelty(task.views, split.present, split.learnable),
         }
-        if reliance := blanks.fit_reliance(task):
-            state["reliance"] = reliance
+        state |= blanks.fit_reliance(task.views, split, split.learnable)
         validation = None
         if len(split.test) and len(split.validation) and not split.reserved:
             validation = task.in_data_order(probabilities, task.asked)[split.validation]
@@ -189,5 +189,5 @@ def _probabilities(state: Any, batch: Batch, from_host: Evidence) -> Float[Array
         evidence |= stack.other_labels(evidence, state["shares"], jnp)
     probabilities = combine(state["combiner"], evidence | stack.context(state["given_rates"], batch.present, jnp))
     trust = familiarity(state["novelty"], batch) if "novelty" in state else batch.present.any(axis=1)
-    trust = trust[:, None] * blanks.kept_share(state.get("reliance", {}), batch)
+    trust = trust[:, None] * blanks.kept_share(state, batch)
     return decisions.corrected(state["correction"], trust * (probabilities - state["rates"]) + state["rates"], jnp)
