@@ -23,7 +23,10 @@ _BLOCK_CELLS = 2**18
 _SHEET = (2**20 - 1, 2**14)
 COMPRESSORS = {".gz": "gzip", ".bz2": "bz2", ".xz": "lzma"}
 # Any other suffix, such as .txt or a temporary file's, names no format, and gets CSV.
-_UNWRITTEN = ".arff .avro .db .h5 .hdf5 .htm .html .mat .ods .orc .pdf .pickle .pkl .sqlite .svm .xls .xml .zip .zst"
+_UNWRITTEN = (
+    ".7z .arff .avro .db .gzip .h5 .hdf5 .htm .html .ipc .libsvm .mat .ods .orc .parq .pdf .pickle .pkl .sqlite .svm "
+    ".svmlight .tar .tgz .xls .xlsb .xlsm .xml .zip .zst"
+)
 
 
 def as_text(name: str) -> str:

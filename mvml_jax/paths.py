@@ -9,7 +9,7 @@ import urllib.parse
 import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import TypeAlias
+from typing import TypeAlias, TypeGuard
 
 from mvml_jax.errors import InputError
 
@@ -113,12 +113,17 @@ def _is_job(folder: Path) -> bool:
     return os.path.isfile(folder / "job.json")
 
 
+def _exists(value: object) -> TypeGuard[Name]:
+    try:
+        return isinstance(value, str | os.PathLike) and os.path.exists(local(value))
+    except InputError:
+        return False
+
+
 def _checked(name: Name, inputs: Iterable[object]) -> Path:
     path = resolved(name)
     existing = [place for place in (path, *path.parents) if place.exists()]
-    for source in inputs:
-        if not (isinstance(source, str | os.PathLike) and os.path.exists(os.path.expanduser(source))):
-            continue
+    for source in filter(_exists, inputs):
         for place in filter(local(source).samefile, existing):
             where = "is one of the input files" if place == path else f"lies inside the input {source}"
             raise InputError(f"{name} {where}. Name another place to write.")

@@ -13,7 +13,7 @@ import openpyxl
 import pandas as pd
 import pytest
 
-from mvml_jax import InputError, files, outputs, paths
+from mvml_jax import InputError, files, load, outputs, paths
 
 COLUMNS = [("id", np.array(["007", "=1+1"], object)), ("é", np.float32([0.25, np.nan])), ("n", np.uint8([1, 0]))]
 
@@ -58,6 +58,14 @@ def test_an_output_may_not_destroy_an_input_or_a_model(name, message):
     with pytest.raises(InputError, match=message):
         paths.output_file(name, inputs)
     assert paths.output_file("other.csv", inputs) == Path("other.csv").absolute()
+
+
+def test_an_input_that_is_a_url_is_still_an_input(tmp_path):
+    Path("train.csv").write_text("x\n0.5\n")
+    with pytest.raises(InputError, match="one of the input files"):
+        paths.output_file("train.csv", ["gs://bucket/a.csv", (tmp_path / "train.csv").as_uri()])
+    with pytest.raises(InputError, match="gcsfuse"):
+        load("train.csv", views={"scan": "gs://bucket/parts"})
 
 
 def test_a_plain_name_reaches_the_same_folder():
@@ -123,5 +131,6 @@ def test_other_formats():
     packed = Path("a.csv.gz").read_bytes()
     assert gzip.decompress(packed).startswith(b"id,") and b"partial" not in packed
     assert openpyxl.load_workbook("a.xlsx").active["A3"].data_type == "s"
-    with pytest.raises(InputError, match=r"\.xlsx"):
-        outputs.check_format("a.xls")
+    for name in ("a.xls", "a.xlsm", "a.ipc", "a.parquet.gzip", "a.tar.gz"):
+        with pytest.raises(InputError, match=r"\.xlsx"):
+            outputs.check_format(name)

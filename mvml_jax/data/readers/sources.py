@@ -173,7 +173,7 @@ def is_file(value: Any) -> bool:
     if not isinstance(value, str):
         return isinstance(value, os.PathLike)
     path = Path(os.path.expanduser(value) or ".")
-    if path.suffix.lower() in _FORMATS or is_packed(path):
+    if path.suffix.lower() in _FORMATS or is_packed(path) or "://" in value:
         return True
     return ("." in value and os.path.isfile(path)) or (os.sep in value and os.path.isdir(path))
 
