@@ -76,10 +76,12 @@ def test_half_a_checkpoint_gives_way_to_the_one_before(lost, tmp_path):
     assert epochs_logged(tmp_path / "job") == [1, 2, 2, 3, 4]
 
 
-def test_a_mount_without_locks_is_used(tmp_path, monkeypatch):
+@pytest.mark.parametrize("number", [errno.ENOLCK, errno.ENOSYS])
+def test_a_mount_without_locks_is_used_even_after_a_kill_on_another_node(tmp_path, monkeypatch, number):
     def refuse(*_):
-        raise OSError(errno.ENOLCK, "No locks available")
+        raise OSError(number, "No locks available")
 
+    (tmp_path / ".lock").write_text("4242\nanother-node\n")
     monkeypatch.setattr(pytest.importorskip("fcntl"), "flock", refuse)
     with Job(tmp_path, {"seed": 1}):
         assert json.loads((tmp_path / "job.json").read_text())["identity"] == {"seed": 1}

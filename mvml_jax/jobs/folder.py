@@ -59,11 +59,11 @@ def _locked(folder: Path) -> Iterator[None]:
     if folder.is_file() or (not (folder / RECORD).exists() and any(folder.glob("[!.]*"))):
         raise InputError(f"{folder} already holds other files. Give a new or empty folder.")
     folder.mkdir(parents=True, exist_ok=True)
-    # A mount that has no locks is used without one.
+    # A mount that has no locks is used without one: a file that stood in for the lock would outlive a kill.
     with contextlib.ExitStack() as exits:
         with contextlib.suppress(OSError, NotImplementedError):
             try:
-                exits.enter_context(filelock.FileLock(folder / _LOCK, timeout=0))
+                exits.enter_context(filelock.FileLock(folder / _LOCK, timeout=0, fallback_to_soft=False))
             except filelock.Timeout:
                 raise InputError(f"Another job is writing to {folder}. Wait for it, or give another folder.") from None
         yield
