@@ -80,10 +80,12 @@ def test_the_slurm_scripts_requeue_near_the_time_limit_and_not_after_scancel(scr
     script = [block for block in blocks(DOCS / "batch-jobs.md", "sh") if "#SBATCH" in block][script]
     warning = signal.Signals["SIG" + re.search(r"--signal=B:(\w+)@", script)[1]]
     environment = os.environ | {"PATH": f"{tmp_path}{os.pathsep}{os.environ['PATH']}", "SLURM_JOB_ID": "7"}
+    environment |= {} if "srun" in script else {"SLURM_ARRAY_JOB_ID": "7", "SLURM_ARRAY_TASK_ID": "0"}
+    requeued = "requeue 7\n" if "srun" in script else "requeue 7_0\n"
     with subprocess.Popen(["bash", "-c", script], cwd=tmp_path, env=environment, stdout=-1, text=True) as job:
         while not Path(tmp_path, "ready").exists() and job.poll() is None:
             time.sleep(0.01)
         job.send_signal(signal.SIGTERM if cancelled else warning)
         if cancelled:
             os.kill(int(Path(tmp_path, "task").read_text()), signal.SIGTERM)
-        assert job.communicate(timeout=60)[0] == ("" if cancelled else "requeue 7\n") and job.returncode == 75
+        assert job.communicate(timeout=60)[0] == ("" if cancelled else requeued) and job.returncode == 75
