@@ -2,14 +2,17 @@
 
 import gzip
 import json
+import uuid
 import zipfile
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_array_equal
+from pyarrow import parquet
 
 from mvml_jax import InputError, load
 from mvml_jax.data.readers import limits, streams
@@ -198,3 +201,61 @@ def test_what_does_not_fit_in_memory_is_refused_first(monkeypatch):
     for name in ("t.csv.gz", "t.parquet"):
         with pytest.raises(InputError, match="memory"):
             load(name, labels="y")
+
+
+def test_a_folder_gives_each_of_its_rows_once():
+    Path("t").mkdir(), Path("elsewhere").mkdir()
+    FRAME[:1].to_parquet("t/0.parquet")
+    FRAME[1:].set_axis([1, 5, 6]).to_parquet("elsewhere/1.parquet")
+    Path("t/more").symlink_to("../elsewhere")
+    assert_array_equal(load("t", **OPTIONS).views[0], FEATURES)
+    Path("t/_delta_log").mkdir()
+    with pytest.raises(InputError, match="deleted rows"):
+        load("t", **OPTIONS)
+
+
+def test_the_types_that_databases_export():
+    ids = [uuid.UUID(int=2**127 + at) for at in range(4)]
+    columns = {
+        "photo": [b"\xff\xd8"] * 4,
+        "id": pa.array([own.bytes for own in ids], pa.uuid()),
+        "site": [NAN, NAN, 1, 1],
+        "x": [0.5, 1.5, 2.5, 3.5],
+        "cat": pa.array([0, 1, 1, 0]).cast(pa.decimal128(38, 10)),
+        "scored": [[{"name": "cat", "score": 0.5}]] * 4,
+    }
+    parquet.write_table(pa.table(columns), "t.parquet")
+    data = load("t.parquet", id="id", groups="site", labels="cat", ignore="photo,scored")
+    assert data.ids.tolist() == [*map(str, ids)] and sorted(np.bincount(data.groups)) == [1, 1, 2]
+    assert_array_equal(given(data), [[0], [1], [1], [0]])
+    assert len(load("t.parquet", labels="cat", ignore="photo,id,scored")) == 4
+    with pytest.raises(InputError, match="--ignore=photo"):
+        load("t.parquet", id="id", labels="cat", ignore="scored")
+    with pytest.raises(InputError, match="not tags"):
+        load("t.parquet", id="id", labels="scored", unlisted="negative", ignore="photo")
+
+
+def test_a_placeholder_inside_an_inner_object_is_an_empty_cell():
+    rows = [{"m": {"a": 0.5, "b": "n/a"}, "y": 1}, {"m": None, "y": 0}, {"m": {"a": 1, "b": 2.5}, "y": 0}]
+    data = load(saved("\n".join(map(json.dumps, rows)), "t.jsonl"), labels="y")
+    assert_array_equal(data.views[0], [[0.5, NAN], [NAN, NAN], [1, 2.5]])
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_long_codes_are_the_same_categories_as_text_and_as_real_numbers(order):
+    frame = pd.DataFrame({"code": [12345678901, 12345678902], "y": [0, 1]})
+    frame.to_csv("t.csv", index=False), frame.to_excel("t.xlsx", index=False)
+    fitted, new = ["t.csv", "t.xlsx"][::order]
+    assert_array_equal(load(new, layout=load(fitted, labels="y", categorical="code").layout).views[0], np.eye(2))
+
+
+def test_rows_whose_id_is_na_are_not_joined_with_each_other():
+    files = {"source": saved("id,x\nNA,0.5\nb,1.5\nNA,2.5\n"), "labels": saved("id,y\nNA,1\nb,0\n", "y.csv")}
+    with pytest.raises(InputError, match=r"t\.csv has 2 rows with the id 'NA'"):
+        load(**files, id="id")
+    assert_array_equal(load(**files, id="id", match_ids="exact").labels, [[1], [0], [1]])
+
+
+def test_verdicts_that_r_saved_as_na_were_not_reached():
+    batch = saved("id,label,given,verdict\n007,cat,1,0\n07,cat,0,?\n7,cat,1,NA\n", "batch.csv")
+    assert load(FRAME, reviewed=batch, **OPTIONS).verdicts.rows.tolist() == [0, 1]

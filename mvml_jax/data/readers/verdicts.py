@@ -50,7 +50,7 @@ def read(batches: list[Table], subject: Subject, as_given: bool = False) -> Verd
     problems = []
     for table in batches:
         columns = {name: column(table, name) for name in ("key", "row", "id", "label", "given", "verdict")}
-        last = max((at for at, cell in enumerate(columns["verdict"]) if cell.lower() != "nan" and cell), default=-1)
+        last = max((at for at, cell in enumerate(columns["verdict"]) if _is_filled(cell)), default=-1)
         for at in range(last + 1):
             key, row, id, label, given, verdict = (own[at] for own in columns.values())
             where = f"{table.source}, entry {at + 1:,} ({f'id {id!r}' if id else f'row {row}'}, label {label!r})"
@@ -72,6 +72,11 @@ def read(batches: list[Table], subject: Subject, as_given: bool = False) -> Verd
             "Give the data that was audited, or mend or empty these verdicts."
         )
     return Verdicts.of([(*entry, was, truth) for entry, (was, truth, _) in sorted(found.items())])
+
+
+def _is_filled(verdict: str) -> bool:
+    """Whether someone wrote in a verdict's cell. Programs save one that is empty as NA, nan or null."""
+    return verdict in _PASSED or not cells.is_empty(verdict)
 
 
 def column(table: Table, name: str) -> list[str]:

@@ -25,13 +25,25 @@ def is_text(column: Any) -> bool:
     return not any(getattr(pa.types, f"is_{kind}")(column.type) for kind in kinds)
 
 
+def is_bytes(column: Any) -> bool:
+    """Whether the cells hold bytes that are no text, such as the content of images."""
+    try:
+        if "binary" in str(column.type) and is_text(column):
+            text(column)
+    except InputError:
+        return True
+    return False
+
+
 def is_empty(word: str) -> bool:
     """Whether a text is a spelling of an empty cell."""
     return word.lower() in EMPTY and word not in _WORDS
 
 
 def text(column: Any) -> Any:
-    """The cells as text, without the spaces around them."""
+    """The cells as text, without the spaces around them. A typed NaN is an empty cell."""
+    if pa.types.is_floating(column.type):
+        column = pc.if_else(pc.is_nan(column), None, column)
     try:
         return pc.utf8_trim_whitespace(column.cast(pa.large_string()))
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
@@ -65,7 +77,7 @@ def categories(column: Any) -> tuple[str, ...]:
 
 def mark(value: str) -> float | None:
     """1, 0, -1 or NaN for the ways to write a label, and None for any other text."""
-    if re.fullmatch(r"[-+]?[01]([.,]0*)?(e[-+]?0+)?", value, re.IGNORECASE):
+    if re.fullmatch(r"[-+]?[01]([.,]0*)?(e[-+]?0+)?|0e-\d+", value, re.IGNORECASE):
         return float(value.replace(",", "."))
     return _MARKS.get(value.lower())
 

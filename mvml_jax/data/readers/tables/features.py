@@ -171,12 +171,14 @@ class ColumnReader:
         """Each row's position among the categories, or -1."""
         values, places = cells.distinct(self.table.column(name))
         lookup = Names(categories)
+        in_full = Names([*map(_in_full, categories)])
 
         def find(value: str) -> int:
             # A column of codes with an empty cell is often saved as 1.0, 2.0 and so on.
             forms = (value, re.sub(r"[.,]0$|\.$", "", value), f"{value}.0")
             blank = cells.is_empty(value) and value not in categories
-            return -1 if blank else next((at for at in map(lookup.find, forms) if at is not None), -1)
+            found = (*map(lookup.find, forms), in_full.find(_in_full(value)))
+            return -1 if blank else next((at for at in found if at is not None), -1)
 
         codes = np.array([find(value) for value in values])
         if unseen := [value for value, at in zip(values, codes, strict=True) if at < 0 and not cells.is_empty(value)]:
@@ -189,3 +191,8 @@ class ColumnReader:
         sums = np.nansum(telling[:, :-1], axis=1, dtype=float)
         if np.isclose(telling[:, -1], sums, rtol=1e-4, atol=0)[sums != 0].sum() > max(1, len(telling) / 3):
             raise InputError(f"The last row of {self.table.source} holds the totals of the others. Delete it.")
+
+
+def _in_full(code: str) -> str:
+    """A long code that was typed as a real number, which Arrow prints as 1.2345678901e+10, with all of its digits."""
+    return f"{float(code):.0f}" if re.fullmatch(r"\d(\.\d+)?e\+1\d", code) and float(code).is_integer() else code

@@ -3,7 +3,7 @@
 import io
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -71,16 +71,27 @@ def read_json(path: Path, encoding: str | None) -> Table:
             text.write(block)
             check_memory(str(path), _JSON_GROWTH * text.tell())
         records = _records(text.getvalue(), path)
-        columns: dict[str, list[Any]] = {}
         for row, record in enumerate(records):
             if not isinstance(record, dict):
                 raise InputError(f'Row {row + 1:,} of {path} is not an object. Write each row as {{"column": value}}.')
-            for name, value in record.items():
-                if name not in columns:
-                    check_size(str(path), (len(records), len(columns) + 1), itemsize=16)
-                    columns[name] = [None] * len(records)
-                columns[name][row] = value
-        return from_arrow(pa.table({name: column_of(values) for name, values in columns.items()}), str(path))
+        fields = list(_fields(records, path))
+        return from_arrow(pa.table([column for _, column in fields], [name for name, _ in fields]), str(path))
+
+
+def _fields(records: Sequence[Any], path: Path) -> Iterator[tuple[str, Any]]:
+    """The columns of objects, some of which may be None. Each inner field gets its type on its own."""
+    columns: dict[str, list[Any]] = {}
+    for row, record in enumerate(records):
+        for name, value in (record or {}).items():
+            if name not in columns:
+                check_size(str(path), (len(records), len(columns) + 1), itemsize=16)
+                columns[name] = [None] * len(records)
+            columns[name][row] = value
+    for name, values in columns.items():
+        if set(map(type, values)) - {type(None)} == {dict}:
+            yield from ((f"{name}.{inner}", column) for inner, column in _fields(values, path))
+        else:
+            yield name, column_of(values)
 
 
 def _records(text: str, path: Path) -> Sequence[Any]:
@@ -112,6 +123,8 @@ def _plainly_typed(column: Any) -> Any:
     """A column in one of the types that Arrow's functions all take."""
     kind = column.type
     if isinstance(kind, pa.BaseExtensionType):
+        if kind.extension_name == "arrow.uuid":
+            return pa.chunked_array([[value and str(value) for value in column.to_pylist()]], pa.string())
         return _plainly_typed(column.cast(kind.storage_type))
     if pa.types.is_dictionary(kind):
         chunks = [_plainly_typed(chunk.dictionary).take(chunk.indices) for chunk in column.chunks]

@@ -85,6 +85,7 @@ def by_id(tables: Sequence[Table], name: str, match: str | None, notes: list[str
     counts = np.stack([np.bincount(own, minlength=len(ids)) for own in codes])
     if not match:
         _refuse_near_misses(tables, ids, counts > 0)
+        _refuse_placeholders(tables, ids, counts)
     most = counts.max(axis=0)
     for at in np.flatnonzero(((counts > 1) & (counts < most)).any(axis=0))[:1]:
         found = ", ".join(f"{n} in {table.source}" for table, n in zip(tables, counts[:, at], strict=True) if n)
@@ -139,6 +140,16 @@ def _refuse_near_misses(tables: Sequence[Table], ids: np.ndarray, has: np.ndarra
                 )
 
 
+def _refuse_placeholders(tables: Sequence[Table], ids: np.ndarray, counts: np.ndarray) -> None:
+    """Rows whose id is NA, as R writes a blank, would be paired with other files' rows that lack one too."""
+    for at in np.flatnonzero((counts.max(axis=0) > 1) & ((counts > 0).sum(axis=0) > 1)):
+        if cells.is_empty(text := str(ids[at])):
+            raise InputError(
+                f"{tables[counts[:, at].argmax()].source} has {counts[:, at].max():,} rows with the id {text!r}. "
+                "Give each its id, or delete them. If that is a real id, give --match_ids=exact."
+            )
+
+
 def _ids(table: Table, name: str) -> tuple[np.ndarray, Any]:
     """The rows that are not blank, and their ids."""
     if not table.find(name):
@@ -167,7 +178,8 @@ def _blank_rows(table: Table, rows: np.ndarray) -> np.ndarray:
         if not blank.any():
             break
         values = table.cells[name].take(rows[blank])
-        empty = pc.equal(cells.text(values), "").fill_null(True) if cells.is_text(values) else values.is_null()
+        worded = cells.is_text(values) and not cells.is_bytes(values)
+        empty = pc.equal(cells.text(values), "").fill_null(True) if worded else values.is_null()
         blank[blank] = np.asarray(empty)
     return blank
 

@@ -54,6 +54,8 @@ class Kinds:
         if declared and (declared.categories or name in self.numeric or not _ID_NAME.search(name)):
             return declared
         column = table.column(name)
+        if cells.is_bytes(column):
+            raise table.unclear(name, "holds bytes that are neither numbers nor text", "{ignore}.")
         if pa.types.is_nested(column.type):
             return Column(name, size=self.reader.vectors(name).shape[1])
         if unit := times.unit_of(column):

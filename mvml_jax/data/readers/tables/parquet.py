@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import glob
 import re
 import urllib.parse
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -17,7 +18,7 @@ import pyarrow.parquet as pq
 from mvml_jax.data import disk
 from mvml_jax.data.readers import streams
 from mvml_jax.data.readers.limits import check_memory
-from mvml_jax.data.readers.tables import cells
+from mvml_jax.data.readers.tables import cells, headers
 from mvml_jax.data.readers.tables.columns import Table
 from mvml_jax.data.readers.tables.formats import from_arrow, gathered
 from mvml_jax.data.schema import Column
@@ -80,6 +81,11 @@ class _Files:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.parts = [_Part(file, file.relative_to(path).parts[:-1]) for file in _listed_files(path)]
+        shared = set.intersection(*(set(part.schema.names) for part in self.parts))
+        for part in self.parts:
+            # pandas stores its unnamed index only in the parts where that is not a plain range.
+            for name in set(headers.row_names(part.schema.names)) - shared:
+                part.schema = part.schema.remove(part.schema.get_field_index(name))
         for part in self.parts:
             if odd := set(part.schema.names) ^ set(self.parts[0].schema.names):
                 raise InputError(
@@ -182,9 +188,12 @@ def _evident_kind(head: Table, name: str) -> Column | None:
 def _listed_files(path: Path) -> list[Path]:
     if not path.is_dir():
         return [path]
+    if (path / "_delta_log").is_dir():
+        raise InputError(f"{path} is a Delta table, whose files also hold deleted rows. Export it as Parquet.")
+    # Unlike Path.rglob, this follows links to folders.
     files = [
         file
-        for file in path.rglob("*")
+        for file in map(path.joinpath, glob.glob("**", root_dir=path, recursive=True))
         if file.is_file()
         and not any(part.startswith((".", "_")) for part in file.relative_to(path).parts)
         and file.suffix.lower() in (".parquet", ".pq", ".parq", "")

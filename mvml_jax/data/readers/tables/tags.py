@@ -66,6 +66,8 @@ def read(table: Table, name: str, separator: str | None) -> TagLists:
     """A column of typed lists, of lists as Python, NumPy or JSON print them, or of tags with a separator."""
     column = table.column(name)
     if pa.types.is_nested(column.type):
+        if any(pa.types.is_nested(column.type.field(at).type) for at in range(column.type.num_fields)):
+            raise table.unclear(name, "lists objects or pairs, not tags", "Make it a list of each row's true labels.")
         lists = [[spelled(tag) for tag in tags or ()] for tags in column.to_pylist()]
         return TagLists(lists, np.arange(len(lists)))
     values, places = cells.distinct(column)
