@@ -145,7 +145,7 @@ def _refuse_placeholders(tables: Sequence[Table], ids: np.ndarray, counts: np.nd
     for at in np.flatnonzero((counts.max(axis=0) > 1) & ((counts > 0).sum(axis=0) > 1)):
         if cells.is_empty(text := str(ids[at])):
             raise InputError(
-                f"{tables[counts[:, at].argmax()].source} has {counts[:, at].max():,} rows with the id {text!r}. "
+                f"{tables[int(counts[:, at].argmax())].source} has {counts[:, at].max():,} rows with the id {text!r}. "
                 "Give each its id, or delete them. If that is a real id, give --match_ids=exact."
             )
 
