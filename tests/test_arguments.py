@@ -76,6 +76,23 @@ def test_indexes_must_agree():
         with pytest.raises(InputError, match="Align"):
             training_data(FRAME, **arguments)
     assert_array_equal(training_data(FRAME.set_axis([f"r{at}" for at in range(60)]), labels).labels, Y)
+    with pytest.raises(InputError, match="different orders"):
+        Dataset.from_arrays(FRAME, labels[::-1])
+    for kind in (str, float):
+        retyped = FRAME.set_axis(FRAME.index.astype(kind))
+        assert_array_equal(training_data(retyped, labels).labels, Y)
+        with pytest.raises(InputError, match="different orders"):
+            training_data(retyped, labels[::-1])
+
+
+def test_a_frame_is_not_taken_for_its_column_names():
+    with pytest.raises(InputError, match="Merge"):
+        load(FRAME, views={"other": FRAME[::-1]})
+
+
+def test_a_group_may_be_a_tuple():
+    groups = pd.Series([("north", 1), ("north", 2), ("south", 1)] * 20)
+    assert training_data(X, Y, groups=groups).groups.tolist() == [0, 1, 2] * 20
 
 
 def test_masked_entries_are_empty_and_blank_groups_stand_alone():

@@ -1,5 +1,8 @@
 """The arrays that users and readers hand over, checked and converted for a Dataset."""
 
+import itertools
+import sys
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -68,7 +71,7 @@ def as_flags(values: np.ndarray) -> np.ndarray:
 
 def as_groups(values: np.ndarray) -> np.ndarray:
     """A number for each distinct value, and a further one for each blank."""
-    texts = values.astype(str)
+    texts = (np.frompyfunc(str, 1, 1)(values) if values.dtype == object else values).astype(str)
     blank = np.strings.strip(texts) == ""
     if values.dtype.kind in "OfmM":
         blank |= np.isin(texts, ["nan", "None", "<NA>", "NaT"]) & [not isinstance(value, str) for value in values]
@@ -113,6 +116,25 @@ def refuse_infinite(view: Any, present: np.ndarray, name: str) -> None:
             raise InputError(
                 f"View {name!r} is infinite, or beyond float32, in row {rows[at] + 1}, column {columns[at] + 1}. "
                 "Replace the value, or write NaN for an empty cell."
+            )
+
+
+def refuse_other_rows(parts: Sequence[Any]) -> None:
+    """pandas objects must have one index. Row numbers and row names go by position, unless they spell the same."""
+    if not (pandas := sys.modules.get("pandas")):
+        return
+    indexes = [part.index for part in parts if isinstance(part, pandas.DataFrame | pandas.Series)]
+    for first, second in itertools.combinations(indexes, 2):
+        comparable = (first.dtype.kind in "iu") == (second.dtype.kind in "iu")
+        if not comparable:
+            first, second = (pandas.Index([*map(str, own)], object).str.removesuffix(".0") for own in (first, second))
+        if len(first) != len(second) or first.equals(second):
+            continue
+        if (shuffled := second.isin(first).all()) or comparable:
+            how = "the same index in different orders" if shuffled else "different indexes"
+            raise InputError(
+                f"The DataFrames have {how}, so their rows may not belong together. Align them with "
+                "y.reindex(X.index) or, if they already match by position, with y.set_axis(X.index)."
             )
 
 

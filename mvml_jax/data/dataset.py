@@ -90,6 +90,8 @@ class Dataset:
         """
         several = isinstance(features, list | tuple) and all(len(arrays.shape_of(x)) == 2 for x in features)
         matrices = list(features) if several else [features]
+        of_rows = [fields.get(field) for field in ("truth", "truth_known", *_ROW_FIELDS)]
+        arrays.refuse_other_rows([*matrices, labels, present, known, *of_rows])
         names = fields.pop("view_names", None) or [f"view{i + 1}" for i in range(len(matrices))]
         if not matrices or len(names) != len(matrices):
             raise InputError(f"There are {len(matrices)} views and {len(names)} view names; give one each.")

@@ -4,7 +4,6 @@ import copy
 import dataclasses
 import itertools
 import numbers
-import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -43,7 +42,7 @@ def training_data(
         raise InputError("fit requires y to be passed, but the target y is None. Give 1, 0, and NaN for unknown.")
     else:
         parts = _parts(features)
-        _refuse_other_rows([*(parts or {"": features}).values(), labels, groups, weights])
+        arrays.refuse_other_rows([*(parts or {"": features}).values(), labels, groups, weights])
         contents = _training_views(features, parts, views, options)
         contents.labels, names = read_labels(labels)
         contents.fields |= {"label_names": names, "groups": groups, "weights": weights}
@@ -77,7 +76,7 @@ def new_data(features: Any, layout: Layout) -> Dataset:
     else:
         raise InputError(f"The model takes {len(known)} views, but X has {len(parts)}. Give None for a missing one.")
     if parts is not None:
-        _refuse_other_rows(list(parts.values()))
+        arrays.refuse_other_rows(list(parts.values()))
         named = {view.given_as for view in layout.views if view.columns}
         parts = {name: x if name in named else _matrix(x) for name, x in parts.items() if x is not None}
         if not parts:
@@ -89,7 +88,7 @@ def new_data(features: Any, layout: Layout) -> Dataset:
 
 def scored_labels(features: Any, labels: Any, names: Sequence[str]) -> Any:
     """The labels that `score` was given, in the model's order where they have its names."""
-    _refuse_other_rows([*(_parts(features) or {"": features}).values(), labels])
+    arrays.refuse_other_rows([*(_parts(features) or {"": features}).values(), labels])
     return read_labels(labels, names)[0]
 
 
@@ -201,20 +200,6 @@ def _positions(views: Any, width: int, table: Any) -> dict[str, list[int]]:
                 "Give positions or a slice within them or, for a DataFrame, names."
             ) from None
     return positions
-
-
-def _refuse_other_rows(parts: Sequence[Any]) -> None:
-    """pandas objects must have one index. Row numbers cannot be compared with row names, so they go by position."""
-    pandas = sys.modules.get("pandas")
-    indexes = [part.index for part in parts if pandas and isinstance(part, pandas.DataFrame | pandas.Series)]
-    for first, second in itertools.combinations(indexes, 2):
-        comparable = (first.dtype.kind in "iu") == (second.dtype.kind in "iu")
-        if comparable and len(first) == len(second) and not first.equals(second):
-            how = "the same index in different orders" if second.isin(first).all() else "different indexes"
-            raise InputError(
-                f"The DataFrames have {how}, so their rows may not belong together. Align them with "
-                "y.reindex(X.index) or, if they already match by position, with y.set_axis(X.index)."
-            )
 
 
 def _detached(data: Dataset) -> Dataset:

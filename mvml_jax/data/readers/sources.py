@@ -35,6 +35,9 @@ _FORMATS = _TABLE_FORMATS | matrix_files.FORMATS
 
 def read(source: Any, options: Options, model: Layout | None) -> Dataset:
     """A file, a data frame, a public set or the demo as a Dataset. With no source, the views' own files."""
+    given: list[Any] = [options.labels, *(options.views or {}).values()]
+    if any(map(is_frame, given)):
+        raise InputError("labels and views name columns or files, not data frames. Merge the frames into one.")
     if is_frame(source):
         return to_dataset(_tables(source, options, model), options, "data", model)
     if source is None and not any(map(is_file, (options.views or {}).values())):
@@ -50,7 +53,6 @@ def read(source: Any, options: Options, model: Layout | None) -> Dataset:
             path, notes = named.fetch(name), [named.credit(name)]
         elif not path.is_dir():
             raise _no_file(path, f", or one of {listed(['demo', *named.SETS])}")
-    given: list[Any] = [options.labels, *(options.views or {}).values()]
     files = [paths.local(file) for file in given if is_file(file)]
     files = [path, *files] if path else files
     if any(format_of(file, options) in _TABLE_FORMATS.values() for file in files if file.suffix.lower() != ".xml"):
