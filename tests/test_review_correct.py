@@ -122,6 +122,7 @@ def test_labels_in_their_own_file_and_rows_without_ids():
         ("id,cat,dog\n007,1,0\nb,0,1\n", "batch.csv", "one of the input files"),
         ("id,cat,dog\n007,1,0\nb,0,1\n", "new.xlsx", "must end in .csv"),
         ("id,cat,dog\n007,1,0\nb,0,0\n", "new.csv", "label 'dog'): it was given as 1, and is now 0"),
+        ("id,cat,dog\n007,1,0\nb,-1,1\n", "new.csv", "--minus_one"),
         ("id,tag\n007,cat\nb,dog\nb,ox\n", "new.csv", "a line for each tag"),
         ("id,a,b\n007,cat,cat\nb,dog,dog\n", "new.csv", "Give --labels"),
     ],
@@ -131,3 +132,49 @@ def test_what_cannot_be_done_writes_nothing(content, out, message, capsys):
     before = {path: path.read_bytes() for path in Path().iterdir()}
     assert main(["correct", "--data=t.csv", "--reviewed=batch.csv", f"--out={out}"]) == 2
     assert message in capsys.readouterr().err and before == {path: path.read_bytes() for path in Path().iterdir()}
+
+
+@pytest.mark.parametrize(
+    ("form", "old", "new", "given", "flags"),
+    [
+        ("a,{},0\nb,{},1\n", ["1", ""], ["0", "0"], "unknown", []),
+        ("a,{},0\nb,{},1\n", ["1", "1"], ["0", "0"], "1", []),
+        ("a,{},\nb,{},x\n", ["x", ""], ["0", "0"], "unknown", []),
+        ("a,{},\nb,{},1\nc,,\n", ["1", "1"], ["0", "0"], "1", ["--unlisted=unknown"]),
+        ("a,{},-1\nb,{},1\n", ["1", "1"], ["-1", "-1"], "1", []),
+        ("a,{},0\nb,{},1\n", ["1", "-1"], ["0", "0"], "unknown", ["--minus_one=unknown"]),
+        ("a,{},-1\nb,{},1\n", ["1", "0"], ["-1", "-1"], "unknown", ["--minus_one=negative"]),
+    ],
+)
+def test_false_is_never_written_as_unknown(form, old, new, given, flags):
+    Path("batch.csv").write_text(f"row,id,label,given,verdict\n1,a,cat,1,0\n2,b,cat,{given},0\n")
+    form = "id,cat,dog\n" + form
+    assert corrected(form.format(*old).encode(), "t.csv", *flags) == form.format(*new).encode()
+
+
+def test_a_tag_may_have_a_features_name():
+    form = "id,tags,cat\n007,{},0.5\nb,{},7\nc,ox;dog,3\n"
+    assert corrected(form.format("cat", "dog").encode()) == form.format("", "dog;cat").encode()
+
+
+@pytest.mark.parametrize("kind", [pa.float32(), pa.bool_(), pa.null()])
+def test_a_typed_label_that_nobody_annotated_beside_images(kind):
+    Path("batch.csv").write_text("row,id,label,given,verdict\n1,a,cat,unknown,1\n2,b,cat,unknown,0\n")
+    parquet.write_table(pa.table({"photo": [b"\xff"] * 3, "id": [*"abc"], "cat": pa.nulls(3, kind)}), "old")
+    corrected(Path("old").read_bytes(), "t.parquet")
+    assert parquet.read_table("new-t.parquet")["cat"].to_pylist() == [1, 0, None]
+
+
+def test_a_workbook_whose_labels_are_named_by_numbers(capsys):
+    Path("batch.csv").write_text("row,id,label,given,verdict\n1,a,250,1,0\n")
+    book = openpyxl.Workbook()
+    for line in [["id", 250], ["a", 1], ["b", 0], ["c", "?"]]:
+        book.active.append(line)
+    book.save("old.xlsx")
+    corrected(Path("old.xlsx").read_bytes(), "t.xlsx")
+    assert [*openpyxl.load_workbook("new-t.xlsx").active.values][1] == ("a", 0)
+    with zipfile.ZipFile("t.xlsx") as old, zipfile.ZipFile("formula.xlsx", "w") as new:
+        for name in old.namelist():
+            new.writestr(name, old.read(name).replace(b"<v>1</v></c></row>", b"<f>2-1</f><v>1</v></c></row>"))
+    assert main(["correct", "--data=formula.xlsx", "--reviewed=batch.csv", "--out=new.xlsx"]) == 2
+    assert "B2 holds a formula" in capsys.readouterr().err

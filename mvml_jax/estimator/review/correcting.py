@@ -24,6 +24,9 @@ from mvml_jax.data.schema import Names, plain
 from mvml_jax.errors import InputError, listed
 from mvml_jax.estimator.review import rewriting, source, spelling
 
+# Counting a column's values is quicker than finding that each of a feature's is no mark.
+_MOST_MARKS = 100
+
 
 @dataclasses.dataclass(frozen=True)
 class Change:
@@ -38,20 +41,20 @@ class Change:
 class _Columns:
     """Labels with a column each."""
 
-    def __init__(self, table: Table, names: Sequence[str], options: Options) -> None:
-        self.names, self.options = names, options
+    def __init__(self, table: Table, names: Sequence[str], reviewed: Sequence[str], options: Options) -> None:
+        self.names = names
+        self._marks = spelling.Marks.of(_marks_in(table, reviewed), _marks_in(table, names), options)
         self._values = functools.cache(table.values)
-        self._marks = functools.cache(lambda name: spelling.marks(self._values(name), options))
+        self._spelled = functools.cache(lambda name: self._marks.spelled(self._values(name), _one(table.column(name))))
 
     def value(self, line: int, label: int) -> float:
-        return spelling.meaning(self._values(self.names[label])[line], self.options)
+        return self._marks.meaning(self._values(self.names[label])[line])
 
     def write(self, edits: dict[tuple[int, str], Any], line: int, label: int, true: bool) -> bool:
         name = self.names[label]
-        new = self._marks(name)[true]
-        if self.value(line, label) == true or str(new) == str(self._values(name)[line]):
+        if self.value(line, label) == true:
             return False
-        edits[line, name] = new
+        edits[line, name] = self._spelled(name)[true]
         return True
 
 
@@ -144,6 +147,24 @@ def _cells(batches: Sequence[Table], name: str) -> set[str]:
     return {cell for batch in batches for cell in verdicts.column(batch, name)} - {""}
 
 
+def _is_plain(column: Any) -> bool:
+    return not (pa.types.is_nested(column.type) or cells.is_bytes(column))
+
+
+def _holds_marks(column: Any) -> bool:
+    return _is_plain(column) and len(column.unique()) <= _MOST_MARKS and not tags.holds_tags(column)
+
+
+def _marks_in(table: Table, names: Sequence[str]) -> set[float | None]:
+    columns = filter(_holds_marks, map(table.column, names))
+    return {cells.mark(text) for column in columns for text in cells.distinct(column)[0]}
+
+
+def _one(column: Any) -> Any:
+    """1 in a column's type."""
+    return 1 if pa.types.is_null(column.type) else pa.array([1], pa.int8()).cast(column.type)[0].as_py()
+
+
 def _id_column(table: Table, batches: Sequence[Table]) -> str | None:
     """The column that holds the batches' ids: most of them in the rows stated, or else most of them anywhere."""
     pairs = {pair for own in batches for pair in zip(*(verdicts.column(own, n) for n in ("row", "id")), strict=True)}
@@ -152,7 +173,7 @@ def _id_column(table: Table, batches: Sequence[Table]) -> str | None:
     lines, fits = source.filled_rows(table), {}
     stated = [(lines[int(row) - 1], id) for row, id in pairs if row.isdecimal() and 0 < int(row) <= len(lines)]
     for name in table.names:
-        if not pa.types.is_nested(table.column(name).type):
+        if _is_plain(table.column(name)):
             texts, places = cells.distinct(table.column(name))
             in_place = sum(retyped(texts[places[line]], id) for line, id in stated)
             fits[name] = max(in_place, len(ids.intersection(texts))), in_place, plain(name) == "id"
@@ -165,14 +186,17 @@ def _id_column(table: Table, batches: Sequence[Table]) -> str | None:
 
 
 def _labels(table: Table, batches: Sequence[Table], options: Options) -> _Columns | _Tags:
+    if not options.unlisted and "unknown" in _cells(batches, "given"):
+        options = dataclasses.replace(options, unlisted="unknown")
     if options.labels and not sources.is_file(options.labels):
         names = [name for _, name in select([table], options.labels, "labels")]
         if len(names) == 1 and tags.holds_tags(table.column(names[0])):
             return _Tags(table, names[0], options)
-        return _Columns(table, names, options)
+        return _Columns(table, names, names, options)
     wanted = _cells(batches, "label")
-    if not wanted or any(table.find(name.removeprefix("'")) for name in wanted):
-        return _Columns(table, table.names, options)
+    named = filter(None, (table.find(name.removeprefix("'")) for name in wanted))
+    if (reviewed := [name for name in named if _holds_marks(table.column(name))]) or not wanted:
+        return _Columns(table, table.names, reviewed, options)
     fits = {}
     for name in table.names:
         with contextlib.suppress(InputError):

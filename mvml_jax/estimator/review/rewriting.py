@@ -105,7 +105,8 @@ def _typed(content: bytes, kind: str, edits: Edits) -> bytes:
     for at, field in enumerate(whole.schema):
         if own := {line: value for (line, name), value in edits.items() if name == field.name.strip()}:
             values = [own.get(line, value) for line, value in enumerate(whole.column(at).to_pylist())]
-            whole = whole.set_column(at, field, pa.array(values, field.type))
+            column = pa.array(values, None if pa.types.is_null(field.type) else field.type)
+            whole = whole.set_column(at, field.with_type(column.type), column)
     (parquet.write_table if kind == "parquet" else feather.write_feather)(whole, packed)
     return packed.getvalue()
 
@@ -114,7 +115,7 @@ def _workbook(content: bytes, path: Path, table: Table, edits: Edits, options: O
     """Only the cells' own XML is replaced, as libraries that load and save a workbook drop its charts."""
     from python_calamine import CalamineWorkbook
 
-    from mvml_jax.data.readers.tables.workbooks import chosen_sheet
+    from mvml_jax.data.readers.tables.workbooks import cell_text, chosen_sheet
 
     sheet = chosen_sheet(CalamineWorkbook.from_filelike(io.BytesIO(content)), path, options.sheet)
     rows, packed = sheet.to_python(skip_empty_area=False), io.BytesIO()
@@ -128,9 +129,12 @@ def _workbook(content: bytes, path: Path, table: Table, edits: Edits, options: O
         [part] = (own.attrib["Target"].removeprefix("/").removeprefix("xl/") for own in links if own.get("Id") == link)
         xml, splices = old.read(f"xl/{part}").decode(), []
         for (line, name), value in edits.items():
-            column = _place(name, [*map(str, rows[first - 1])])
-            if any(isinstance(row[column], bool) for row in rows[first:]) and value in ("True", "False"):
-                value = value == "True"
+            column = _place(name, [cell_text(cell) or "" for cell in rows[first - 1]])
+            # Beside a word such as "?", a column's numbers and truth values were read as text.
+            typed = {cell_text(row[column]): row[column] for row in rows[first:] if row[column] != ""}
+            if any(isinstance(cell, bool) for cell in typed.values()):
+                typed |= {"True": True, "False": False}
+            value = typed.get(value, value)
             splices.append((column, _cell(xml, first + line + 1, column + 1, value)))
         xml = _spliced(xml, (splice for _, splice in sorted(splices)))
         for member in old.infolist():
@@ -150,6 +154,9 @@ def _cell(xml: str, row: int, column: int, value: Any) -> Splice:
         xml, *line.span(1)
     ):
         if (place := column_index_from_string(old[2])) >= column:
+            # Other cells may share its formula, and Excel would find its list of formulas damaged.
+            if place == column and re.search(r"<f\b", old[0]):
+                raise InputError(f"The cell {old[2]}{row} holds a formula. Paste its column as values first.")
             start, end = old.start(), old.end() if place == column else old.start()
             style = "".join(re.findall(r' s="\d+"', old[1] if place == column else ""))
             break

@@ -1,37 +1,52 @@
 """A corrected cell, written as its column writes the others."""
 
 import collections
+import dataclasses
 import json
 import math
 import re
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, Self
 
 from mvml_jax.data.readers.options import Options
 from mvml_jax.data.readers.tables import cells, tags
 from mvml_jax.data.schema import plain
+from mvml_jax.errors import InputError
 
 _OPPOSITES = [("1", "0"), ("true", "false"), ("yes", "no"), ("y", "n"), ("t", "f"), ("x", "0")]
 _QUOTED_GAP = re.compile(r"""['"]\)?(\s*,?\s*)(?:np\.str_\()?['"]""")
 
 
-def meaning(value: Any, options: Options) -> float:
-    """What a cell of a label column says: 1, 0, or NaN."""
-    mark = cells.mark("" if value is None else str(value).strip())
-    return math.nan if mark is None or (mark == -1 and options.minus_one == "unknown") else max(mark, 0.0) + 0 * mark
+@dataclasses.dataclass(frozen=True)
+class Marks:
+    """How a table's label columns say false: by 0 or by -1, where the other is unknown, and perhaps by a blank."""
 
+    false: int
+    blank_is_false: bool
 
-def marks(values: Sequence[Any], options: Options) -> dict[bool, Any]:
-    """A label column's commonest way to say true, and false. In one that only marks what is true, false is a blank."""
-    found: dict[Any, Any] = {}
-    for value, _ in collections.Counter(values).most_common():
-        said = meaning(value, options)
-        found.setdefault(None if math.isnan(said) else said == 1, value)
-    if True not in found:
-        found[True] = _opposite(found.get(False, "0"))
-    if False not in found:
-        found[False] = found[None] if None in found else _opposite(found[True])
-    return found
+    @classmethod
+    def of(cls, reviewed: set[float | None], everywhere: set[float | None], options: Options) -> Self:
+        """From the marks in the reviewed labels' columns, and in all columns that may hold labels."""
+        seen = (reviewed & {0, -1}) or (everywhere & {0, -1})
+        if len(seen) > 1 and not options.minus_one:
+            raise InputError("The labels hold both -1 and 0. Say what -1 is: --minus_one=unknown or negative.")
+        minus = -1 in (everywhere if options.minus_one else seen) and options.minus_one != "unknown"
+        return cls(-minus, options.unlisted == "negative" or not (options.unlisted or seen))
+
+    def meaning(self, value: Any) -> float:
+        """What a cell says: 1, 0, or NaN."""
+        mark = cells.mark("" if value is None else str(value).strip())
+        if mark is not None and (mark == self.false or (math.isnan(mark) and self.blank_is_false)):
+            return 0.0
+        return 1.0 if mark == 1 else math.nan
+
+    def spelled(self, values: Sequence[Any], one: Any) -> dict[bool, Any]:
+        """A column's commonest way to say true, and false. `one` is 1 in the column's type."""
+        found: dict[float, Any] = {}
+        for value, _ in collections.Counter(values).most_common():
+            found.setdefault(self.meaning(value), value)
+        true = found.get(1, _opposite(found[0]) if isinstance(found.get(0), str) else one)
+        return {True: true, False: found.get(0, type(true)(-1) if self.false else _opposite(true))}
 
 
 def _opposite(value: Any) -> Any:

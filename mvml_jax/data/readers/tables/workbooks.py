@@ -29,7 +29,7 @@ def read_table(path: Path, options: Options, transposed: bool) -> Table:
     if not rows:
         raise InputError(f"{path} has no rows of data. Check the file.")
     columns = list(zip(*rows, strict=True))
-    grid = [pa.chunked_array([[*map(_text, column)]], pa.string()) for column in columns]
+    grid = [pa.chunked_array([[*map(cell_text, column)]], pa.string()) for column in columns]
     skipped = sheet.start[0] if options.skip_rows is None else options.skip_rows
     table = headers.with_header(grid, str(path), options, skipped, transposed)
     if options.sheet is None and len(book.sheet_names) > 1:
@@ -79,7 +79,8 @@ def _check_sizes(stream: IO[bytes], path: Path) -> None:
     stream.seek(0)
 
 
-def _text(cell: Any) -> str | None:
+def cell_text(cell: Any) -> str | None:
+    """A cell as text, with a whole number written as one, or None if it is empty."""
     if isinstance(cell, float):
         return str(int(cell)) if cell.is_integer() and abs(cell) < 2**63 else repr(cell)
     if isinstance(cell, datetime.timedelta):
