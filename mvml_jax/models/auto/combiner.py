@@ -81,13 +81,14 @@ def combine(combiner: Combiner, evidence: Evidence) -> Float[Array, "rows labels
     return jax.nn.sigmoid(logits)
 
 
-def combine_all(combiner: Combiner, evidence: Evidence) -> Float[np.ndarray, "rows labels"]:
-    """`combine` for any number of rows, on the host."""
-    rows, labels = np.broadcast_shapes(*(values.shape for values in evidence.values()))
-    clues = {name: np.broadcast_to(values, (rows, labels)) for name, values in evidence.items()}
+def combine_all(combiner: Combiner, evidence: Evidence, rows: Any = slice(None)) -> Float[np.ndarray, "rows labels"]:
+    """`combine` for any number of the evidence's rows, on the host."""
+    count, labels = np.broadcast_shapes(*(values.shape for values in evidence.values()))
+    clues = {name: np.broadcast_to(values, (count, labels)) for name, values in evidence.items()}
+    rows = np.arange(count)[rows]
     compiled = functools.partial(combine, jax.device_put(combiner))
     return in_blocks(
-        compiled, rows, lambda at: {name: values[at] for name, values in clues.items()}, 1 + 2**13 // labels
+        compiled, len(rows), lambda at: {name: values[rows[at]] for name, values in clues.items()}, 1 + 2**13 // labels
     )
 
 

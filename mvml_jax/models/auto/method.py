@@ -21,6 +21,7 @@ from mvml_jax.errors import InputError, unknown_name
 from mvml_jax.jobs import runtime
 from mvml_jax.models import blanks
 from mvml_jax.models.auto import decisions, sampling, stack, upgrade
+from mvml_jax.models.auto.anchor import anchored, fit_anchor
 from mvml_jax.models.auto.combiner import combine, combine_all, fit_combiner
 from mvml_jax.models.auto.experts.kernel.expert import PARTS, Kernels
 from mvml_jax.models.auto.experts.member import members_of
@@ -92,10 +93,11 @@ class Auto(Method):
         run.report("combining", 0.9)
         blend = Blend({name: opinion.scores for name, opinion in opinions.items()}, task)
         rough, evidence = blend.scores(), stack.held_out_evidence(opinions, task)
-        evidence |= stack.other_labels(evidence, blend.shares, np)
+        blended = stack.blended(evidence, blend.shares, task.given.rates())
+        evidence |= stack.other_labels(blended, np)
         given = (task.given.with_false_rates(rough) if split.candidates else task.given)[task.asked]
 
-        state, probabilities = _combining(evidence, rough[task.asked], given, task)
+        state, probabilities = _combining(evidence, rough[task.asked], blended, given, task)
         state |= {
             "experts": {name: opinion.state for name, opinion in opinions.items()},
             "shares": {name: np.float32(share) for name, share in blend.shares.items()},
@@ -162,9 +164,13 @@ class Auto(Method):
 
 
 def _combining(
-    evidence: Evidence, rough: Float[np.ndarray, "asked labels"], given: Annotations, task: Task
+    evidence: Evidence,
+    rough: Float[np.ndarray, "asked labels"],
+    blended: Float[np.ndarray, "asked labels"],
+    given: Annotations,
+    task: Task,
 ) -> tuple[dict[str, Any], Float[np.ndarray, "asked labels"]]:
-    """The combiner with its correction, and each asked row's probabilities from one that did not learn from its group.
+    """The combiner, anchor and correction, and each asked row's probabilities from a combiner without its group.
 
     Thresholds, validation scores and the review rest on those. The combiner's own would flatter it.
     """
@@ -175,9 +181,14 @@ def _combining(
         fit_combiner(evidence, rough, given.without(hidden), task.run.generator(10), task.weights[task.asked])
         for hidden in (np.zeros_like(first_half), first_half, ~first_half)
     )
-    probabilities = np.where(first_half[:, None], combine_all(first, evidence), combine_all(second, evidence))
+    combined, rates = np.empty(rough.shape, np.float32), task.given.rates()
+    for combiner, rows in [(first, first_half), (second, ~first_half)]:
+        combined[rows] = combine_all(combiner, evidence, np.flatnonzero(rows))
+    anchor = fit_anchor(combined, blended, rates, given, task.weights[task.asked])
+    probabilities = anchored(anchor, combined, blended, rates, np)
     correction = decisions.fit_correction(probabilities, given)
-    return {"combiner": whole, "correction": correction}, decisions.corrected(correction, probabilities)
+    state = {"combiner": whole, "anchor": anchor, "correction": correction}
+    return state, decisions.corrected(correction, probabilities)
 
 
 @runtime.sparing_jit
@@ -186,8 +197,11 @@ def _probabilities(state: Any, batch: Batch, from_host: Evidence) -> Float[Array
     experts = stack.EXPERTS | {"weighted_kernel": stack.EXPERTS["kernel"]}
     evidence = stack.evidence(experts, state["experts"], batch) | from_host
     if "shares" in state:
-        evidence |= stack.other_labels(evidence, state["shares"], jnp)
+        blended = stack.blended(evidence, state["shares"], state["given_rates"])
+        evidence |= stack.other_labels(blended, jnp)
     probabilities = combine(state["combiner"], evidence | stack.context(state["given_rates"], batch.present, jnp))
+    if "anchor" in state:
+        probabilities = anchored(state["anchor"], probabilities, blended, state["given_rates"], jnp)
     trust = familiarity(state["novelty"], batch) if "novelty" in state else batch.present.any(axis=1)
     trust = trust[:, None] * blanks.kept_share(state, batch)
     return decisions.corrected(state["correction"], trust * (probabilities - state["rates"]) + state["rates"], jnp)
