@@ -10,7 +10,6 @@ from typing import Any, ClassVar
 import jax
 import jax.numpy as jnp
 import numpy as np
-import threadpoolctl
 from jaxtyping import Array, Float
 
 from mvml_jax.data.batch import Batch
@@ -22,13 +21,14 @@ from mvml_jax.jobs import runtime
 from mvml_jax.models import blanks
 from mvml_jax.models.auto import decisions, sampling, stack, upgrade
 from mvml_jax.models.auto.anchor import anchored, fit_anchor
-from mvml_jax.models.auto.combiner import combine, combine_all, fit_combiner
+from mvml_jax.models.auto.combiner import Combiner, combine, combine_all, fit_combiner
 from mvml_jax.models.auto.experts.kernel.expert import PARTS, Kernels
 from mvml_jax.models.auto.experts.member import members_of
 from mvml_jax.models.auto.relations import refined
 from mvml_jax.models.auto.selection import Blend, worth_fitting
 from mvml_jax.models.auto.task import Evidence, Expert, Task
 from mvml_jax.models.base import Fitted, Method, static
+from mvml_jax.models.threads import on_all_cores, one_blas_thread
 from mvml_jax.noise.annotations import Annotations
 
 _EFFORTS = ("default", "high")
@@ -78,9 +78,8 @@ class Auto(Method):
             apart = dataclasses.replace(run.split, groups=np.arange(len(run.split.groups)))
             fitted = self.fit_one(views, dataclasses.replace(run, split=apart))
             return dataclasses.replace(fitted, run=run, notes=[_ONE_GROUP, *fitted.notes])
-        # On small matrices BLAS threads gain little, and on a busy machine their spinning costs tenfold.
         with (
-            threadpoolctl.threadpool_limits(1 if len(run.split.train) <= stack.FEW_ROWS else None, "blas"),
+            one_blas_thread(len(run.split.train) <= stack.FEW_ROWS),
             runtime.sparingly(is_little(views, run.split.labels.shape[1])),
         ):
             return self._fit(Task.of(views, run, self.prevalence, 2 if self.effort == "high" else 1))
@@ -177,10 +176,10 @@ def _combining(
     groups = np.unique(task.groups[task.asked], return_inverse=True)[1]
     first_half = task.run.generator(12).permutation(groups.max() + 1)[groups] % 2 == 0
 
-    whole, first, second = (
-        fit_combiner(evidence, rough, given.without(hidden), task.run.generator(10), task.weights[task.asked])
-        for hidden in (np.zeros_like(first_half), first_half, ~first_half)
-    )
+    def without(hidden: np.ndarray) -> Combiner:
+        return fit_combiner(evidence, rough, given.without(hidden), task.run.generator(10), task.weights[task.asked])
+
+    whole, first, second = on_all_cores(without, [np.zeros_like(first_half), first_half, ~first_half])
     combined, rates = np.empty(rough.shape, np.float32), task.given.rates()
     for combiner, rows in [(first, first_half), (second, ~first_half)]:
         combined[rows] = combine_all(combiner, evidence, np.flatnonzero(rows))

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 
 import numpy as np
 import scipy
-import threadpoolctl
 from jaxtyping import Float
 
 from mvml_jax.data.views import blocks
@@ -32,8 +31,7 @@ def worth_fitting(experts: Mapping[str, Expert], task: Task, thorough: bool = Fa
         return {name: experts[name] for name in kept}
 
     sample, probed = _sample(task), [name for name in kept if experts[name].pure or name in doubtful]
-    with threadpoolctl.threadpool_limits(1, "blas"):
-        scores = dict(zip(probed, on_all_cores(lambda name: experts[name].probe(sample), probed), strict=True))
+    scores = dict(zip(probed, on_all_cores(lambda name: experts[name].probe(sample), probed), strict=True))
 
     def explained(*names: str) -> float:
         return Blend({name: scores[name] for name in names if name in scores}, sample).explained

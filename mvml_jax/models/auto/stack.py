@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import threadpoolctl
 
 from mvml_jax.data.batch import Batch
 from mvml_jax.models.auto.experts.boosted import Boosted
@@ -37,10 +36,8 @@ def fit_experts(experts: Mapping[str, Expert], task: Task) -> dict[str, Opinion]
     # An expert leaves cores idle between its large products, so experts of like price run side by side.
     # One that is free has an unknown cost, and methods that train under a job stay in the main thread.
     alike = len(task) <= _ROWS_SIDE_BY_SIDE and prices.min() > 1 and prices.max() < prices.sum() / 2
-    if not (len(task) <= FEW_ROWS or alike) or not all(expert.pure for expert in experts.values()):
-        return {name: fit(name) for name in experts}
-    with threadpoolctl.threadpool_limits(1, "blas"):
-        return dict(zip(experts, on_all_cores(fit, experts), strict=True))
+    side_by_side = (len(task) <= FEW_ROWS or alike) and all(expert.pure for expert in experts.values())
+    return dict(zip(experts, on_all_cores(fit, experts, side_by_side), strict=True))
 
 
 def held_out_evidence(opinions: Mapping[str, Opinion], task: Task) -> Evidence:

@@ -15,11 +15,13 @@ from mvml_jax.models.auto.experts.kernel.search import Kernel, best_kernel, usua
 from mvml_jax.models.auto.experts.kernel.second_stage import clues, fit_second
 from mvml_jax.models.auto.relations import LabelRelations
 from mvml_jax.models.auto.task import Evidence, Expert, Opinion, Task, bundle_name
+from mvml_jax.models.threads import on_all_cores
 
 PARTS = ("search", "repairs", "second", "head", "votes", "markers")
 
 _MARKED_WIDTH = 64
 _MANY_LABELS = 32
+_ROWS_SIDE_BY_SIDE = 12_000
 _PROBED_PENALTIES = (0.6, 3.0)
 
 Repair = Callable[[np.ndarray, First], np.ndarray]
@@ -64,17 +66,26 @@ class Kernels(Expert):
 
     def fit(self, task: Task) -> Opinion:
         choose = best_kernel if "search" in self.parts else usual_kernel
-        bundles = [Bundle(task, views, choose(task, views), self.exact_rows, self.landmarks) for views in task.bundles]
+        kernels = on_all_cores(functools.partial(choose, task), task.bundles)
+        bundles = [
+            Bundle(task, *own, self.exact_rows, self.landmarks) for own in zip(task.bundles, kernels, strict=True)
+        ]
         stage = FirstStage(bundles, None)
         given = stage.fit(task.given.filled())
         repair = self._repair(task, given)
-        state = self._fit_stages(stage, given, repair, None)[1]
-        evidence: Evidence = {}
-        for fold in np.unique(task.fold[task.asked]).tolist():
-            stage, places = FirstStage(bundles, fold), np.flatnonzero(task.fold[task.asked] == fold)
-            first, inner = self._fit_stages(stage, stage.fit(task.given.filled()), repair, fold)
-            for name, values in _held_out_clues(bundles, first, inner, task.asked[places]).items():
-                evidence.setdefault(name, np.empty((len(task.asked), values.shape[1]), np.float32))[places] = values
+        folds = task.fold[task.asked]
+
+        def without(fold: int | None) -> dict[str, Any]:
+            """The clues about a fold's asked rows or, for no fold, the state."""
+            if fold is None:
+                return self._fit_stages(stage, given, repair, None)[1]
+            inner = FirstStage(bundles, fold)
+            first, state = self._fit_stages(inner, inner.fit(task.given.filled()), repair, fold)
+            return _held_out_clues(bundles, first, state, task.asked[folds == fold])
+
+        state, *by_fold = on_all_cores(without, [None, *np.unique(folds).tolist()], len(task) <= _ROWS_SIDE_BY_SIDE)
+        places = np.argsort(np.argsort(folds, kind="stable"))
+        evidence = {name: np.concatenate([own.pop(name) for own in by_fold])[places] for name in list(by_fold[0])}
         return Opinion(state, given.fused, evidence)
 
     def evidence(self, state: Any, batch: Batch) -> Evidence:

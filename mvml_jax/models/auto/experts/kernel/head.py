@@ -9,9 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from mvml_jax import products
 from mvml_jax.data.views import DEVICE_VALUES, capacity, padded
 from mvml_jax.jobs import runtime
-from mvml_jax.models.arrays import unit_length
+from mvml_jax.models.arrays import product, unit_length
 
 Head: TypeAlias = dict[str, Any]
 
@@ -25,13 +26,14 @@ _MEMORY_EPOCHS = 11
 
 
 class HeadModule(nn.Module):
-    """One hidden layer. `masks` are the dropout of its inputs and of its units."""
+    """One hidden layer. In training, `masks` are the dropout of its inputs and units, and products may be rounded."""
 
     hidden: int
 
     @nn.compact
-    def __call__(self, scores: Float[Array, "rows labels"], masks: Any = (1, 1)) -> Float[Array, "rows labels"]:
-        dense = functools.partial(nn.Dense, precision="highest")
+    def __call__(self, scores: Float[Array, "rows labels"], masks: Any = None) -> Float[Array, "rows labels"]:
+        times, masks = (product, (1, 1)) if masks is None else (products.product, masks)
+        dense = functools.partial(nn.Dense, dot_general=lambda left, right, *_, **__: times(left, right))
         inputs = unit_length(scores) * np.sqrt(scores.shape[1]) * masks[0]
         return dense(scores.shape[1], name="last")(nn.relu(dense(self.hidden, name="first")(inputs)) * masks[1])
 
@@ -71,7 +73,7 @@ def fit_head(
     )
 
 
-def head_logits(head: Head, scores: Float[Array, "rows labels"], masks: Any = (1, 1)) -> Float[Array, "rows labels"]:
+def head_logits(head: Head, scores: Float[Array, "rows labels"], masks: Any = None) -> Float[Array, "rows labels"]:
     """The logits for fused, centred scores."""
     module = HeadModule(len(head["weights"]["first"]["bias"]))
     return head["prior"] + module.apply({"params": head["weights"]}, scores, masks)
@@ -98,4 +100,6 @@ def _train(head: Head, data: tuple[Array, ...], batches: Array, steps: int, deca
         updates, moments = optimiser.update(jax.grad(loss)(weights, index), moments, weights)
         return optax.apply_updates(weights, updates), moments
 
-    return head | {"weights": jax.lax.fori_loop(0, steps, step, (head["weights"], optimiser.init(head["weights"])))[0]}
+    with products.rounding():
+        weights, _ = jax.lax.fori_loop(0, steps, step, (head["weights"], optimiser.init(head["weights"])))
+    return head | {"weights": weights}

@@ -15,6 +15,8 @@ from mvml_jax.data.views import DEVICE_VALUES, blocks, padded
 from mvml_jax.models.arrays import product
 from mvml_jax.models.auto.experts.kernel.kernels import Basis, distances, kernel
 
+_MOST_KEPT_VALUES = 2 * DEVICE_VALUES
+
 
 @dataclasses.dataclass(frozen=True)
 class Solution:
@@ -97,6 +99,7 @@ class LandmarkRidge:
         # Whitening first keeps the normal equations within what float32 can solve.
         self._root = _inverse_root(gram(basis))
         self._moments: dict[int, Any] = {}
+        self._kept: dict[int, Array] = {}
         for at, rows in self._folds.items():
             part: Any = np.zeros(self._root.shape, np.float32)
             for block, similarity in self._stream(rows):
@@ -104,9 +107,14 @@ class LandmarkRidge:
             self._moments[at] = part
 
     def _stream(self, rows: np.ndarray) -> Iterator[tuple[np.ndarray, Array]]:
+        """A fold's rows in blocks, each with its kernel to the centres, which is computed once if all have room."""
         size = int(np.clip(DEVICE_VALUES // self.basis["centres"].shape[1], 1, min(2048, len(self._root))))
         for block in blocks(len(rows), values=size):
-            yield rows[block], _similarity(self.basis, padded(self._features(rows[block]), size))
+            if (similarity := self._kept.get(first := int(rows[block.start]))) is None:
+                similarity = _similarity(self.basis, padded(self._features(rows[block]), size))
+                if len(self._weights) * len(self._root) <= _MOST_KEPT_VALUES:
+                    self._kept[first] = similarity
+            yield rows[block], similarity
 
     def solver(self, without: int | None = None) -> Solver:
         """What fits centred targets as if the rows of one fold were not there, and scores them too."""
