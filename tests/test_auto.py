@@ -220,6 +220,13 @@ def test_its_prediction_is_one_traceable_function(damaged):
     np.testing.assert_allclose(jax.jit(damaged.method.predict)(damaged.fitted.state, batch), damaged.scores, atol=1e-5)
 
 
+def test_features_that_say_nothing_give_the_labels_rates():
+    constant = [np.ones_like(view) for view in VIEWS]
+    result = fit(constant)
+    scores = result.method.scores(result.fitted.state, constant, np.ones((250, 2), bool), np.arange(250))
+    np.testing.assert_allclose(scores, np.tile(TRUTH.mean(axis=0), (250, 1)), atol=0.02)
+
+
 def test_a_deciding_column_that_is_empty_for_the_first_time_gives_its_labels_rate():
     labels = TRUTH.copy()
     views = [view.copy() for view in VIEWS]

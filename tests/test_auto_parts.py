@@ -12,6 +12,7 @@ from mvml_jax import Dataset
 from mvml_jax.data import damage
 from mvml_jax.data.protocols import training_split
 from mvml_jax.data.splits import Run
+from mvml_jax.models.auto.anchor import anchored, fit_anchor
 from mvml_jax.models.auto.combiner import combine_all, fit_combiner, stretched
 from mvml_jax.models.auto.decisions import best_threshold, corrected, fit_correction, for_all_rows
 from mvml_jax.models.auto.experts.kernel.kernels import make_basis, rescaled
@@ -207,3 +208,16 @@ def test_trusted_rows_correct_only_scores_that_need_it(random):
     mended, kept = (corrected(fit_correction(probabilities, given), probabilities) for given in (biased, sound))
     np.testing.assert_allclose(mended.mean(axis=0), wanted / 2, atol=0.08)
     np.testing.assert_allclose(kept, probabilities, atol=1e-6)
+
+
+@pytest.mark.parametrize("false_rate", [0, 0.2])
+@pytest.mark.parametrize("right", [0, 1])
+def test_the_anchor_follows_whichever_score_is_the_true_probability(right, false_rate):
+    random = np.random.default_rng(0)
+    logits = 1.5 * random.standard_normal((4000, 5)) - np.linspace(0.5, 2, 5)
+    truth, noisy = (1 / (1 + np.exp(-own)) for own in (logits, logits + random.standard_normal(logits.shape)))
+    labels = (random.random(truth.shape) < truth) | (random.random(truth.shape) < false_rate)
+    given = Annotations(labels, np.ones_like(labels), np.zeros(4000, bool), np.full(4000, false_rate))
+    scores = (*[truth, noisy][:: 1 - 2 * right], given.rates())
+    found = anchored(fit_anchor(*scores, given, np.ones(4000)), *scores, np)
+    assert np.abs(found - truth).mean() < 0.02 < np.abs(noisy - truth).mean() / 4

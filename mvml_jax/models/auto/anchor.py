@@ -56,6 +56,6 @@ def _terms(combined: Any, blended: Any, rates: Any, xp: Any) -> list[Any]:
         return xp.log((scores + floor) / (1 - scores + floor))
 
     # A ridge's score of 0 is no certainty, so the blend has a higher floor.
-    prior, floor = logit(rates, _SMALLEST), rates * (1 - rates) / 20
+    prior, floor = logit(rates, _SMALLEST), rates * (1 - rates) / 100
     added = [logit(combined, _SMALLEST) - prior, logit(blended, floor) - logit(rates, floor)]
     return [prior, *added, prior - prior.mean(), xp.ones_like(prior)]

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from jaxtyping import Bool, Float
@@ -112,6 +112,9 @@ class Ridge(LeastSquares):
             0.01 to 300 with which plain ridge regression has the best validation average precision.
     """
 
+    drops_candidates: ClassVar[bool] = False
+    """Whether low scores remove candidates. Ridge's best penalty may then remove all, so lower ones are tried too."""
+
     penalty: float = 0.0
 
     def coefficients(self, training: Rows, factors: Any, penalty: float) -> Float[np.ndarray, "features labels"]:
@@ -120,20 +123,25 @@ class Ridge(LeastSquares):
 
     def solve(self, training: Rows, validation: Rows, run: Run) -> dict[str, Any]:
         roots = np.sqrt(training.weights)[:, None]
-        left, values, right = factors = np.linalg.svd(roots * joined(training.views), full_matrices=False)
+        left, values, right = factors = _thin_svd(roots * joined(training.views))
         if self.penalty or not validation.labels.any():
             return {"map": self.coefficients(training, factors, self.penalty or _UNVALIDATED_PENALTY)}
         along = left.T @ (roots * np.where(training.known, training.labels, training.rates))
-        features = joined(validation.views) @ right.T
+        features = joined(validation.views)
+        rotated = features @ right.T
 
-        def merit(penalty: float) -> tuple[float, float]:
-            scores = features * (values / (values**2 + penalty)) @ along
+        def merit(scores: np.ndarray) -> tuple[float, float]:
             precision = metrics.average_precision(scores, validation.labels, where=validation.known)
             # The error settles what average precision cannot, as with one label.
             return float(np.nan_to_num(precision)), -np.square(scores - validation.labels)[validation.known].sum()
 
-        penalty = max(_PENALTIES, key=merit)
-        return {"map": self.coefficients(training, factors, penalty), "penalty": penalty}
+        penalty = max(_PENALTIES, key=lambda penalty: merit(rotated * (values / (values**2 + penalty)) @ along))
+        best = self.coefficients(training, factors, penalty)
+        for lower in _PENALTIES[penalty > _PENALTIES] if self.drops_candidates else ():
+            if merit(features @ (tried := self.coefficients(training, factors, lower))) <= merit(features @ best):
+                break
+            best, penalty = tried, lower
+        return {"map": best, "penalty": penalty}
 
     def margins(self, solution: Any, views: list[np.ndarray], present: np.ndarray) -> np.ndarray:
         return joined(views) @ np.asarray(solution["map"])
@@ -159,6 +167,17 @@ def with_singular_values(matrix: np.ndarray, change: Callable[[np.ndarray], np.n
 def lowered(matrix: np.ndarray, by: float) -> np.ndarray:
     """`matrix` with each singular value lowered: the proximal step of the nuclear norm."""
     return with_singular_values(matrix, lambda values: values - by)
+
+
+def _thin_svd(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """From the smaller Gram matrix, which is several times as fast. Directions with no variance are left out."""
+    if len(matrix) < matrix.shape[1]:
+        left, values, right = _thin_svd(matrix.T)
+        return right.T, values, left.T
+    squares, right = np.linalg.eigh(matrix.T @ matrix)
+    kept = squares > 1e-12 * squares[-1]
+    values, right = np.sqrt(squares[kept]), right[:, kept]
+    return matrix @ right / values, values, right.T
 
 
 def _scaled(constants: Any, batch: Batch) -> list[np.ndarray]:

@@ -1,6 +1,6 @@
 """Schirn (Si and others, 2025): few false candidates, and predictions that keep a high rank."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -19,6 +19,8 @@ class Schirn(Ridge):
         high_rank: The reward for the predictions' nuclear norm (its beta).
         rounds: The count of rounds.
     """
+
+    drops_candidates: ClassVar[bool] = True
 
     sparsity: float = 0.5
     high_rank: float = 0.04

@@ -1,6 +1,6 @@
 """DCL and REHC-PML with none of our additions. docs/baselines.md lists what their papers leave open."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -49,6 +49,10 @@ class Unaided(Published):
 class DCLPaper(Unaided, DCL):
     """DCL as its paper gives it. It has the settings of `dcl`."""
 
+    revision: ClassVar[int] = 3
+
+    alpha: float = 0.5
+    beta: float = 0.03
     view_share: float = 0.0
     impute: bool = static(False)
 
