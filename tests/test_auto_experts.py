@@ -65,6 +65,18 @@ def test_the_linear_expert_gives_the_rates_where_no_feature_varies(random):
     np.testing.assert_allclose(found[0], task.given.labels.mean(axis=0), atol=0.01)
 
 
+def test_the_linear_expert_follows_a_bend_an_empty_cell_and_a_rare_flag_despite_wild_cells(random):
+    features = random.standard_normal((1200, 4), np.float32)
+    features[:, 2] = np.arange(1200) % 120 == 0
+    labels = np.column_stack([abs(features[:, 0]) > 1, random.random(1200) < 0.3, features[:, 2] > 0])
+    features[labels[:, 1], 1], features[[1, 2], [0, 2]] = np.nan, 999999
+    task = task_of(features, labels)
+    opinion = EXPERTS["linear"].fit(task)
+    found = jax.jit(EXPERTS["linear"].evidence)(opinion.state, gather([features], task.present, np.arange(1200)))
+    assert roc_auc_score(task.given.labels, opinion.scores, average=None).min() > 0.98
+    assert roc_auc_score(labels, found["logit"][:1200], average=None).min() > 0.98
+
+
 def test_the_regressions_are_scikit_learns_on_each_folds_known_rows(random):
     features = random.standard_normal((200, 5), np.float32)
     labels = np.where(random.random((200, 2)) < 0.2, np.nan, random.random((200, 2)) < expit(features[:, :2] - 1))

@@ -1,4 +1,4 @@
-"""Logistic regression on all views together. It is the expert for words, and keeps sparse rows sparse."""
+"""Logistic regression on all views together. It keeps sparse words sparse, and bends with a table's columns."""
 
 import dataclasses
 from typing import Any
@@ -11,10 +11,11 @@ from jaxtyping import Array
 from scipy.special import expit, logit
 
 from mvml_jax.data.batch import Batch, SparseRows
-from mvml_jax.data.views import DEVICE_VALUES, blocks, dense, stays_sparse
+from mvml_jax.data.views import DEVICE_VALUES, blocks, dense, stays_sparse, thinned
 from mvml_jax.models.arrays import joined, product, unit_length
 from mvml_jax.models.auto.experts.kernel.kernels import rescale, rescaled, usual_scaling
 from mvml_jax.models.auto.experts.logistic import Regressions
+from mvml_jax.models.auto.experts.ramps import fit_ramps, ramped
 from mvml_jax.models.auto.task import Evidence, Expert, Opinion, Task, bundle_name, by_bundle, from_logits
 
 _PENALTIES = (1.0, 0.3, 0.1, 0.03)
@@ -22,6 +23,7 @@ _SEARCHED_LABELS, _SEARCHED_POSITIVES = (10, 48), 800
 _MOST_DENSE_VALUES = 4 * DEVICE_VALUES
 _WORDS_WIDTH, _WORDS_DENSITY = 256, 0.15
 _BESIDE_WORDS = 0.5
+_WIDEST_BENT, _MOST_BENT_SIZE, _KNOT_ROWS = 160, 2**26, 8192
 
 
 @dataclasses.dataclass(frozen=True)
@@ -80,7 +82,9 @@ class Linear(Expert):
     def evidence(self, state: Any, batch: Batch) -> Evidence:
         total = jnp.tile(state["bias"], (len(batch.present), 1))
         for views, own in by_bundle(state["dense"]):
-            features = rescale(own["scaling"], joined(batch, views)) * batch.present[:, views].any(axis=1)[:, None]
+            values = joined(batch, views)
+            features = ramped(own["ramps"], values, jnp) if "ramps" in own else rescale(own["scaling"], values)
+            features *= batch.present[:, views].any(axis=1)[:, None]
             total += product(features * own["factor"], own["weights"])
         for (view,), own in by_bundle(state["sparse"]):
             total += product(_unit_rows(batch.views[view]), own["weights"])
@@ -96,14 +100,18 @@ def _features(task: Task) -> tuple[dict[str, Any], dict[tuple[str, str], Any]]:
         if set(views) <= set(words):
             continue
         table, has_view = task.columns(views), np.asarray(task.present[:, views].any(axis=1))
-        scaling = usual_scaling(table, np.flatnonzero(has_view), task.given.labels)
-        values = rescaled(scaling, table, np.arange(len(task)))
+        if _bends(task, views):
+            own = {"ramps": fit_ramps(table[thinned(np.flatnonzero(has_view), _KNOT_ROWS)])}
+            values = ramped(own["ramps"], table[np.arange(len(task))], np)
+        else:
+            own = {"scaling": usual_scaling(table, np.flatnonzero(has_view), task.given.labels)}
+            values = rescaled(own["scaling"], table, np.arange(len(task)))
         values *= has_view[:, None]
         factor = np.float32(np.sqrt(has_view.sum() / max(np.einsum("ij,ij->", values, values), 1e-6)))
         # A few columns at unit length would be penalised far less than words, and drown them for rare labels.
-        factor *= np.float32(_BESIDE_WORDS if words and values.shape[1] < _WORDS_WIDTH / 2 else 1)
+        factor *= np.float32(_BESIDE_WORDS if words and table.shape[1] < _WORDS_WIDTH / 2 else 1)
         values *= factor
-        state["dense"][bundle_name(views)] = {"scaling": scaling, "factor": factor}
+        state["dense"][bundle_name(views)] = own | {"factor": factor}
         features["dense", bundle_name(views)] = values
     for at in words:
         rows = sp.csr_array(task.views[at][task.rows])
@@ -112,6 +120,12 @@ def _features(task: Task) -> tuple[dict[str, Any], dict[tuple[str, str], Any]]:
         rows.data /= np.repeat(np.sqrt(rows.power(2).sum(axis=1) + 1e-20), np.diff(rows.indptr))
         state["sparse"][str(at)], features["sparse", str(at)] = {}, rows
     return state, features
+
+
+def _bends(task: Task, views: tuple[int, ...]) -> bool:
+    """Whether a bundle is read as ramps. They are six times as many as its columns, so many rows need few columns."""
+    width = task.columns(views).shape[1]
+    return width <= _WIDEST_BENT and len(task) * width**2 <= _MOST_BENT_SIZE
 
 
 def _holds_words(task: Task, view: int) -> bool:
