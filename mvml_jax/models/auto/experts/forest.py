@@ -95,16 +95,23 @@ class Forest(Expert):
     def evidence(self, state: Any, batch: Batch) -> Evidence:
         state = jax.tree.map(jnp.asarray, state)
         features = picked(batch, state["columns"])
+        starts = jnp.arange(len(features)) * features.shape[1]
 
         def descend(at: Array) -> Array:
             node = jnp.maximum(at, 0)
-            values = jnp.take_along_axis(features, state["column"][node].T, 1).T
-            goes_left = jnp.where(jnp.isnan(values), state["empty_left"][node], values <= state["threshold"][node])
-            return jnp.where(at < 0, at, state["children"][node, 1 - goes_left])
+            column, threshold, empty_left = (_at(state[name], node) for name in ("column", "threshold", "empty_left"))
+            values = _at(features, starts + column)
+            goes_left = jnp.where(jnp.isnan(values), empty_left, values <= threshold)
+            return jnp.where(at < 0, at, _at(state["children"], 2 * node + 1 - goes_left))
 
         roots = jnp.tile(state["roots"][:, None], (1, len(features)))
         leaves = ~jax.lax.while_loop(lambda at: (at >= 0).any(), descend, roots)
         return _clues(state["values"][leaves].mean(axis=0, dtype=jnp.float32), jnp)
+
+
+def _at(table: Array, places: Array) -> Array:
+    """A table's values by their flat places. Checking those would take longer than the walk itself."""
+    return table.ravel().at[places].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
 def _clues(scores: Any, xp: Any) -> Evidence:
