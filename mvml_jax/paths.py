@@ -28,7 +28,7 @@ _LONGEST_NAME = 255
 def local(name: Name) -> Path:
     """A user's path with `~` expanded. Links stay, so that the name still tells the format. A URL is refused."""
     text = os.fspath(name)
-    if not text or "\0" in text:
+    if text in ("", "-") or "\0" in text:
         raise InputError(f"{text!r} is not a path. Name a file or a folder.")
     if (url := _URL.match(text)) and (url[2] or not os.path.isdir(f"{url[1]}:")):
         scheme, parts = url[1].lower(), urllib.parse.urlsplit(text)

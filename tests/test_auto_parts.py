@@ -218,6 +218,6 @@ def test_the_anchor_follows_whichever_score_is_the_true_probability(right, false
     truth, noisy = (1 / (1 + np.exp(-own)) for own in (logits, logits + random.standard_normal(logits.shape)))
     labels = (random.random(truth.shape) < truth) | (random.random(truth.shape) < false_rate)
     given = Annotations(labels, np.ones_like(labels), np.zeros(4000, bool), np.full(4000, false_rate))
-    scores = (*[truth, noisy][:: 1 - 2 * right], given.rates())
+    scores = [truth, noisy][:: 1 - 2 * right], given.rates()
     found = anchored(fit_anchor(*scores, given, np.ones(4000)), *scores, np)
     assert np.abs(found - truth).mean() < 0.02 < np.abs(noisy - truth).mean() / 4

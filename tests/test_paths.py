@@ -30,6 +30,8 @@ def test_home_and_file_urls_are_local_and_other_urls_are_refused(tmp_path):
     for name in ("gs://bucket/model", Path("gs://bucket/model")):
         with pytest.raises(InputError, match="gcsfuse"):
             paths.output_folder(name)
+    with pytest.raises(InputError, match="not a path"):
+        paths.output_file("-")
     Path("notes:").mkdir()
     assert paths.resolved("notes:/a") == tmp_path / "notes:" / "a"
 

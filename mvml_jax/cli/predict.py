@@ -38,6 +38,8 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 def run(flags: argparse.Namespace) -> None:
     if flags.top_k is not None and flags.top_k < 1:
         raise InputError(f"--top_k is {flags.top_k}; give 1 or more.")
+    if flags.top_k and str(flags.out).lower().endswith(".npy"):
+        raise InputError("A .npy file cannot hold the labels' names that --top_k gives. Write .npz or .csv.")
     threshold = _threshold(flags.threshold)
     destination = flags.out and data_flags.output_file(flags, flags.out)
 

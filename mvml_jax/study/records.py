@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from mvml_jax import files, metrics
+from mvml_jax.errors import InputError
 from mvml_jax.study.measuring import measure
 
 
@@ -122,6 +123,8 @@ def load(path: Path) -> Record | None:
     if not zipfile.is_zipfile(path):
         return None
     with np.load(path) as stored:
+        if "record" not in stored:
+            raise InputError(f"{path} is not a run of this study. Move it out of that folder.")
         record, first_format = Record(**json.loads(stored["record"].item())), "ranked" not in stored
     if first_format and record.counts.get("test_without_known_negative"):
         # Format 1 left those rows out of the metrics over labels too.

@@ -92,11 +92,10 @@ class Auto(Method):
         run.report("combining", 0.9)
         blend = Blend({name: opinion.scores for name, opinion in opinions.items()}, task)
         rough, evidence = blend.scores(), stack.held_out_evidence(opinions, task)
-        blended = stack.blended(evidence, blend.shares, task.given.rates())
-        evidence |= stack.other_labels(blended, np)
+        evidence |= stack.other_labels(evidence, blend.shares, np)
         given = (task.given.with_false_rates(rough) if split.candidates else task.given)[task.asked]
 
-        state, probabilities = _combining(evidence, rough[task.asked], blended, given, task)
+        state, probabilities = _combining(evidence, rough[task.asked], given, task)
         state |= {
             "experts": {name: opinion.state for name, opinion in opinions.items()},
             "shares": {name: np.float32(share) for name, share in blend.shares.items()},
@@ -163,11 +162,7 @@ class Auto(Method):
 
 
 def _combining(
-    evidence: Evidence,
-    rough: Float[np.ndarray, "asked labels"],
-    blended: Float[np.ndarray, "asked labels"],
-    given: Annotations,
-    task: Task,
+    evidence: Evidence, rough: Float[np.ndarray, "asked labels"], given: Annotations, task: Task
 ) -> tuple[dict[str, Any], Float[np.ndarray, "asked labels"]]:
     """The combiner, anchor and correction, and each asked row's probabilities from a combiner without its group.
 
@@ -183,8 +178,9 @@ def _combining(
     combined, rates = np.empty(rough.shape, np.float32), task.given.rates()
     for combiner, rows in [(first, first_half), (second, ~first_half)]:
         combined[rows] = combine_all(combiner, evidence, np.flatnonzero(rows))
-    anchor = fit_anchor(combined, blended, rates, given, task.weights[task.asked])
-    probabilities = anchored(anchor, combined, blended, rates, np)
+    scores = [combined, *stack.probabilities(evidence)]
+    anchor = fit_anchor(scores, rates, given, task.weights[task.asked])
+    probabilities = anchored(anchor, scores, rates, np)
     correction = decisions.fit_correction(probabilities, given)
     state = {"combiner": whole, "anchor": anchor, "correction": correction}
     return state, decisions.corrected(correction, probabilities)
@@ -196,11 +192,12 @@ def _probabilities(state: Any, batch: Batch, from_host: Evidence) -> Float[Array
     experts = stack.EXPERTS | {"weighted_kernel": stack.EXPERTS["kernel"]}
     evidence = stack.evidence(experts, state["experts"], batch) | from_host
     if "shares" in state:
-        blended = stack.blended(evidence, state["shares"], state["given_rates"])
-        evidence |= stack.other_labels(blended, jnp)
+        evidence |= stack.other_labels(evidence, state["shares"], jnp)
     probabilities = combine(state["combiner"], evidence | stack.context(state["given_rates"], batch.present, jnp))
     if "anchor" in state:
-        probabilities = anchored(state["anchor"], probabilities, blended, state["given_rates"], jnp)
+        probabilities = anchored(
+            state["anchor"], [probabilities, *stack.probabilities(evidence)], state["given_rates"], jnp
+        )
     trust = familiarity(state["novelty"], batch) if "novelty" in state else batch.present.any(axis=1)
     trust = trust[:, None] * blanks.kept_share(state, batch)
     return decisions.corrected(state["correction"], trust * (probabilities - state["rates"]) + state["rates"], jnp)

@@ -56,18 +56,18 @@ def context(rates: Any, present: Any, xp: Any) -> Evidence:
     return {"prior": xp.log(rates), "views": present.sum(axis=1, keepdims=True, dtype=xp.float32)}
 
 
-def blended(evidence: Evidence, shares: Mapping[str, Any], rates: Any) -> Any:
-    """The mean of the experts' probabilities, each by its share. If none has a share, it is the labels' rates."""
-    mean = sum(share * evidence[f"{name}.probability"] for name, share in shares.items())
-    return (mean + (1 - sum(shares.values())) * rates).clip(0, 1)
+def probabilities(evidence: Evidence) -> list[Any]:
+    """Each expert's own probabilities, in the order of their names."""
+    return [values for name, values in sorted(evidence.items()) if name.endswith(".probability")]
 
 
-def other_labels(scores: Any, xp: Any) -> Evidence:
+def other_labels(evidence: Evidence, shares: Mapping[str, Any], xp: Any) -> Evidence:
     """The sum and the highest of the row's other scores, as labels exclude and imply each other.
 
     A weight for each pair of labels would do better on the held-out rows, and worse on new ones: a row's labels reach
     the scores of the other folds, from which such weights would be learned.
     """
+    scores: Any = sum(share * evidence[f"{name}.probability"] for name, share in shares.items())
     best = xp.arange(scores.shape[1]) == scores.argmax(axis=1, keepdims=True)
     top, second = (own.max(axis=1, keepdims=True) for own in (scores, xp.where(best, 0, scores)))
     total = xp.maximum(scores.sum(axis=1, keepdims=True) - scores, 0)
