@@ -17,6 +17,7 @@ from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
+import jax
 from benchmark_cases import CASES, Size
 
 from mvml_jax.cli.main import guarded, new_parser
@@ -38,7 +39,9 @@ CLOCKS = {"wall": time.perf_counter, "processor": processor_seconds}
 def measure(name: str, size: Size, clock: str) -> tuple[float, float, float]:
     """The seconds of a first call and, unless that was slow, of a repeat; and the peak memory in GB."""
     with tempfile.TemporaryDirectory() as folder:
-        os.environ["JAX_COMPILATION_CACHE_DIR"] = f"{folder}/cache"
+        # JAX is already imported here, so the variable reaches only the commands that a case starts.
+        os.environ["JAX_COMPILATION_CACHE_DIR"] = cache = f"{folder}/cache"
+        jax.config.update("jax_compilation_cache_dir", cache)
         call = CASES[name][0](size, Path(folder))
 
         def seconds() -> float:

@@ -118,7 +118,9 @@ def _features(task: Task) -> tuple[dict[str, Any], dict[tuple[str, str], Any]]:
         rows.data = _compressed(np.where(np.repeat(task.present[:, at], np.diff(rows.indptr)), rows.data, 0), np)
         rows.eliminate_zeros()
         rows.data /= np.repeat(np.sqrt(rows.power(2).sum(axis=1) + 1e-20), np.diff(rows.indptr))
-        state["sparse"][str(at)], features["sparse", str(at)] = {}, rows
+        # Products jump about along the axis that is not stored in order, so that should be the shorter one.
+        state["sparse"][str(at)] = {}
+        features["sparse", str(at)] = rows.tocsc() if rows.shape[1] > rows.shape[0] else rows
     return state, features
 
 

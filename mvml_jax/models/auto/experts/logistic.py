@@ -39,7 +39,7 @@ class Regressions:
 
     def _telling(self, words: Any) -> Float[np.ndarray, "words folds labels"]:
         """From the log ratio of a word's rates with and without the label, as naive Bayes has it."""
-        has_word = sp.csr_array((np.ones_like(words.data), words.indices, words.indptr), words.shape).T
+        has_word = type(words)((np.ones_like(words.data), words.indices, words.indptr), words.shape).T
         rows, positives = (_times(has_word, own) for own in (self._counts, self._counts * self._given))
         expected = rows * ((self._counts * self._given).sum(axis=0) + 0.5) / (self._counts.sum(axis=0) + 1)
         ratio = np.abs(np.log((positives + 1) / (expected + 1) * (rows - expected + 3) / (rows - positives + 3)))
