@@ -59,7 +59,7 @@ def run(flags: argparse.Namespace) -> None:
         print(f"note: {note}", file=sys.stderr)
     with compile_cache.in_use():
         encoded = model.encoded(data)
-        scores = dataclasses.replace(model, method=traces.remembered(model.method)).scores(encoded)
+        scores = dataclasses.replace(model, method=traces.remembered(model.method, len(data))).scores(encoded)
         marks = [("unfamiliar", model.unfamiliar(encoded).astype("uint8"))] if flags.unfamiliar else []
     if flags.top_k:
         columns = _best(model, scores, flags.top_k)

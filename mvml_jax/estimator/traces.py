@@ -17,21 +17,26 @@ from mvml_jax.jobs import runtime
 from mvml_jax.models.base import Method, static
 
 _MOST_TRACES = 256
+_FEW_ROWS = 2048
 
 
-def remembered(method: Method) -> Method:
-    """A method that predicts as this built-in one does, from the traces in the compile cache that is in use."""
+def remembered(method: Method, rows: int = 1) -> Method:
+    """A method that predicts as this built-in one does, from the traces in the compile cache that is in use.
+
+    For few `rows` in all, compiling well would take longer than predicting.
+    """
     cache = jax.config.values["jax_compilation_cache_dir"]
     usable = cache and "://" not in cache and jax.config.values["jax_enable_compilation_cache"]
     if not (usable and method.pure and jax.default_backend() == "cpu"):
         return method
-    return _Remembered(method, Path(cache, "traces"), {})
+    return _Remembered(method, Path(cache, "traces"), {}, "least" if rows <= _FEW_ROWS else "full")
 
 
 class _Remembered(Method):
     method: Any = None
     folder: Any = static(None)
     programs: Any = static(None)
+    effort: Any = static(None)
 
     @property
     def takes_sparse(self) -> bool:  # type: ignore[override]
@@ -52,7 +57,7 @@ class _Remembered(Method):
         key = repr((self.method, structure, sizes, [*map(jax.typeof, arrays)], _surroundings()))
         if key not in self.programs:
             traced = _traced(self.folder / hashlib.sha256(key.encode()).hexdigest(), flat, arrays)
-            self.programs[key] = runtime.jit(traced.call, "least" if len(batch.present) == 1 else "full")
+            self.programs[key] = runtime.jit(traced.call, self.effort)
         return self.programs[key](*arrays)
 
 
