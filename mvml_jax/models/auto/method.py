@@ -50,7 +50,7 @@ class Auto(Method):
         most_rows: Of data with more rows, a random sample of so many is learned from.
     """
 
-    revision: ClassVar[int] = 2
+    revision: ClassVar[int] = 3
     takes_sparse: ClassVar[bool] = True
 
     effort: str = static("default")

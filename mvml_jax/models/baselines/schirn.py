@@ -20,6 +20,7 @@ class Schirn(Ridge):
         rounds: The count of rounds.
     """
 
+    revision: ClassVar[int] = 2
     drops_candidates: ClassVar[bool] = True
 
     sparsity: float = 0.5
