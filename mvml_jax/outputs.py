@@ -47,9 +47,10 @@ def replacing(path: paths.Name) -> Iterator[Path]:
         yield Path(scratch.name)
 
 
-def check_format(path: paths.Name | None) -> None:
-    """Raise InputError, before any work, if the suffix names a format that `write_table` does not write."""
-    _format(Path(path or ""))
+def check_format(path: paths.Name | None, needs_names: bool = False) -> None:
+    """Raise InputError, before any work, if the suffix names a format that cannot take the table."""
+    if _format(Path(path or ""))[0] is _npy and needs_names:
+        raise InputError(f"{path} could hold only numbers, and this table has names in its cells. Write .npz or .csv.")
 
 
 def write_table(path: paths.Name | None, columns: Columns) -> None:

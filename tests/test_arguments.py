@@ -30,7 +30,11 @@ def table(view):
     return dense(view, slice(None))
 
 
-@pytest.mark.parametrize("convert", [pd.DataFrame, pl.from_pandas, pa.table])
+def with_long_integers(frame):
+    return pl.from_pandas(frame).cast({pl.Int64: pl.Int128})
+
+
+@pytest.mark.parametrize("convert", [pd.DataFrame, pl.from_pandas, with_long_integers, pa.table])
 def test_a_frame_is_read_as_its_file_is_and_matched_by_name(convert, tmp_path):
     labels = pd.DataFrame(Y, columns=["p", "q"])
     FRAME.join(labels).to_csv(tmp_path / "t.csv", index=False)

@@ -69,6 +69,8 @@ def test_top_k_and_thresholds():
     assert_allclose(best["score_2"], scores.median(axis=1))
     assert_array_equal(predict(*DATA, "--threshold=0.45"), scores > 0.45)
     assert_array_equal(predict(*DATA, "--threshold"), scores > mvml_jax.Classifier.load("model").thresholds_)
+    assert main(["predict", "--model=model", *DATA, "--top_k=2", "--out=best.npy"]) == BAD_INPUT
+    assert not Path("best.npy").exists()
 
 
 def test_rows_unlike_any_in_training_are_marked():

@@ -67,6 +67,7 @@ def zipped(path):
         ("t.feather", FRAME.to_feather),
         ("t.jsonl.gz", lambda path: FRAME.to_json(path, orient="records", lines=True)),
         ("t.json", lambda path: FRAME.to_json(path, orient="records", indent=2)),
+        ("t.json", FRAME.to_json),
         ("t.parquet", lambda path: FRAME.assign(batch=[2, 1, 2, 1]).set_index(["batch", "id"]).to_parquet(path)),
         ("parts [2024]", parts),
         ("t.zip", zipped),
@@ -78,6 +79,13 @@ def test_every_format_gives_the_same_data(name, write):
     assert_array_equal(data.views[0], FEATURES)
     assert_array_equal(given(data), FRAME[["cat", "dog"]].to_numpy(float))
     assert data.ids.tolist() == FRAME["id"].tolist()
+
+
+@pytest.mark.parametrize("orient", ["split", "table"])
+def test_other_json_layouts_of_pandas_are_named(orient):
+    FRAME.to_json("t.json", orient=orient)
+    with pytest.raises(InputError, match='orient="records"'):
+        load("t.json", **OPTIONS)
 
 
 def test_sheets_partitions_and_inner_objects():

@@ -38,8 +38,6 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 def run(flags: argparse.Namespace) -> None:
     if flags.top_k is not None and flags.top_k < 1:
         raise InputError(f"--top_k is {flags.top_k}; give 1 or more.")
-    if flags.top_k and str(flags.out).lower().endswith(".npy"):
-        raise InputError("A .npy file cannot hold the labels' names that --top_k gives. Write .npz or .csv.")
     threshold = _threshold(flags.threshold)
     destination = flags.out and data_flags.output_file(flags, flags.out)
 
@@ -48,7 +46,7 @@ def run(flags: argparse.Namespace) -> None:
     from mvml_jax.jobs import compile_cache
     from mvml_jax.models.decisions import Rules
 
-    outputs.check_format(flags.out)
+    outputs.check_format(flags.out, needs_names=bool(flags.top_k))
     model = storage.load(flags.model).model
     if str(flags.data).endswith((".csv", ".tsv")) and not flags.view:
         _spare_pandas()

@@ -38,5 +38,11 @@ def fall_back(state: Any, batch: Batch, scores: Float[Any, "rows labels"]) -> Fl
 def _fall_back(fallback: Any, novelty: Any, batch: Batch, scores: Array) -> Array:
     if "absences" in fallback:
         scores = absences.corrected(fallback["absences"], batch, scores)
-    trust = familiarity(novelty, batch)[:, None] * blanks.kept_share(fallback, batch)
-    return jnp.where(trust > 0, trust * scores, 0) + (1 - trust) * fallback["rates"]
+    return drawn_to_rates(fallback | {"novelty": novelty}, batch, scores)
+
+
+def drawn_to_rates(state: Any, batch: Batch, scores: Float[Array, "rows labels"]) -> Float[Array, "rows labels"]:
+    """Scores give way to the state's "rates" in a row with no view, far from all others, or without a label's cells."""
+    familiar = familiarity(state["novelty"], batch) if "novelty" in state else batch.present.any(axis=1)
+    trust = familiar[:, None] * blanks.kept_share(state, batch)
+    return jnp.where(trust > 0, trust * scores, 0) + (1 - trust) * state["rates"]

@@ -6,6 +6,7 @@ import numpy as np
 from jaxtyping import Float
 
 from mvml_jax.data.views import blocks
+from mvml_jax.models.decisions import cuts
 from mvml_jax.noise.annotations import Annotations
 
 Correction: TypeAlias = dict[str, Any]
@@ -19,10 +20,9 @@ def best_threshold(probabilities: Float[np.ndarray, "rows labels"], given: Annot
 
     Each entry counts as true with its posterior probability, so false candidates earn no reward.
     """
-    order = np.argsort(-probabilities, axis=None)
-    counts = weights[order // probabilities.shape[1]]
-    hits = (given.posterior(probabilities).ravel()[order] * counts).cumsum(dtype=np.float64)
-    return float(np.clip((hits / (counts.cumsum(dtype=np.float64) + hits[-1])).max(), 0.01, 0.5))
+    counts = np.repeat(weights, probabilities.shape[1])
+    _, hits, flagged = cuts(probabilities.ravel(), given.posterior(probabilities).ravel(), counts)
+    return float(np.clip((hits / (flagged + hits[-1])).max(), 0.01, 0.5))
 
 
 def true_rates(probabilities: Float[np.ndarray, "rows labels"], given: Annotations, weights: np.ndarray) -> np.ndarray:

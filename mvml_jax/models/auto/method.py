@@ -13,7 +13,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from mvml_jax.data.batch import Batch
-from mvml_jax.data.novelty import familiarity, fit_novelty
+from mvml_jax.data.novelty import fit_novelty
 from mvml_jax.data.splits import Run
 from mvml_jax.data.views import Views, is_little
 from mvml_jax.errors import InputError, unknown_name
@@ -28,6 +28,7 @@ from mvml_jax.models.auto.relations import refined
 from mvml_jax.models.auto.selection import Blend, worth_fitting
 from mvml_jax.models.auto.task import Evidence, Expert, Task
 from mvml_jax.models.base import Fitted, Method, static
+from mvml_jax.models.fallback import drawn_to_rates
 from mvml_jax.models.threads import on_all_cores, one_blas_thread
 from mvml_jax.noise.annotations import Annotations
 
@@ -188,7 +189,6 @@ def _combining(
 
 @runtime.sparing_jit
 def _probabilities(state: Any, batch: Batch, from_host: Evidence) -> Float[Array, "rows labels"]:
-    """Labels fall back to their rates in a row with no view, far from all training rows, or without their cells."""
     experts = stack.EXPERTS | {"weighted_kernel": stack.EXPERTS["kernel"]}
     evidence = stack.evidence(experts, state["experts"], batch) | from_host
     if "shares" in state:
@@ -198,6 +198,4 @@ def _probabilities(state: Any, batch: Batch, from_host: Evidence) -> Float[Array
         probabilities = anchored(
             state["anchor"], [probabilities, *stack.probabilities(evidence)], state["given_rates"], jnp
         )
-    trust = familiarity(state["novelty"], batch) if "novelty" in state else batch.present.any(axis=1)
-    trust = trust[:, None] * blanks.kept_share(state, batch)
-    return decisions.corrected(state["correction"], trust * (probabilities - state["rates"]) + state["rates"], jnp)
+    return decisions.corrected(state["correction"], drawn_to_rates(state, batch, probabilities), jnp)

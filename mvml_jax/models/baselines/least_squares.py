@@ -1,8 +1,8 @@
 """The base of the baselines that regress on their labels, on the host and in double precision."""
 
 import dataclasses
-from collections.abc import Callable
-from typing import Any, ClassVar, NamedTuple, Self
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from jaxtyping import Bool, Float
@@ -19,7 +19,7 @@ from mvml_jax.models.curve import curve_rows, logistic_curve
 from mvml_jax.models.fallback import fall_back
 from mvml_jax.models.limits import refusal
 
-_PENALTIES = 10 ** np.arange(2.5, -2.1, -0.5)
+PENALTIES = 10 ** np.arange(2.5, -2.1, -0.5)
 _UNVALIDATED_PENALTY = 1.0
 
 
@@ -112,14 +112,15 @@ class Ridge(LeastSquares):
             0.01 to 300 with which plain ridge regression has the best validation average precision.
     """
 
-    drops_candidates: ClassVar[bool] = False
-    """Whether low scores remove candidates. Ridge's best penalty may then remove all, so lower ones are tried too."""
-
     penalty: float = 0.0
 
     def coefficients(self, training: Rows, factors: Any, penalty: float) -> Float[np.ndarray, "features labels"]:
         """The map. `factors` is the thin SVD of the features, each row multiplied by the root of its weight."""
         raise NotImplementedError
+
+    def penalties(self, best_for_ridge: float) -> Iterable[float]:
+        """The penalties to try in turn, for as long as the validation rows gain."""
+        return [best_for_ridge]
 
     def solve(self, training: Rows, validation: Rows, run: Run) -> dict[str, Any]:
         roots = np.sqrt(training.weights)[:, None]
@@ -135,13 +136,13 @@ class Ridge(LeastSquares):
             # The error settles what average precision cannot, as with one label.
             return float(np.nan_to_num(precision)), -np.square(scores - validation.labels)[validation.known].sum()
 
-        penalty = max(_PENALTIES, key=lambda penalty: merit(rotated * (values / (values**2 + penalty)) @ along))
-        best = self.coefficients(training, factors, penalty)
-        for lower in _PENALTIES[penalty > _PENALTIES] if self.drops_candidates else ():
-            if merit(features @ (tried := self.coefficients(training, factors, lower))) <= merit(features @ best):
+        penalty = max(PENALTIES, key=lambda penalty: merit(rotated * (values / (values**2 + penalty)) @ along))
+        best, highest = {}, (-np.inf, 0.0)
+        for own in self.penalties(penalty):
+            if (found := merit(features @ (tried := self.coefficients(training, factors, own)))) <= highest:
                 break
-            best, penalty = tried, lower
-        return {"map": best, "penalty": penalty}
+            best, highest = {"map": tried, "penalty": own}, found
+        return best
 
     def margins(self, solution: Any, views: list[np.ndarray], present: np.ndarray) -> np.ndarray:
         return joined(views) @ np.asarray(solution["map"])

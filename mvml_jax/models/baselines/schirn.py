@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from mvml_jax.models.base import static
-from mvml_jax.models.baselines.least_squares import Ridge, Rows, Size, lowered
+from mvml_jax.models.baselines.least_squares import PENALTIES, Ridge, Rows, Size, lowered
 
 
 class Schirn(Ridge):
@@ -21,7 +21,6 @@ class Schirn(Ridge):
     """
 
     revision: ClassVar[int] = 2
-    drops_candidates: ClassVar[bool] = True
 
     sparsity: float = 0.5
     high_rank: float = 0.04
@@ -32,6 +31,10 @@ class Schirn(Ridge):
         rank = min(rows, features)
         each_round = rows * labels * (2 * rank + 10 * min(rows, labels))
         return 6 * rank**2 + 8 * labels * (rows + features), 10 * rows * features * rank + self.rounds * each_round
+
+    def penalties(self, best_for_ridge: float) -> np.ndarray:
+        """Low scores remove candidates, and ridge's best penalty may remove all, so lower ones are tried too."""
+        return PENALTIES[best_for_ridge >= PENALTIES]
 
     def coefficients(self, training: Rows, factors: Any, penalty: float) -> np.ndarray:
         left, values, right = factors

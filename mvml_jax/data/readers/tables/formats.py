@@ -104,7 +104,17 @@ def _records(text: str, path: Path) -> Sequence[Any]:
         except json.JSONDecodeError as error:
             raise InputError(f"Line {error.lineno:,} of {path} is not JSON: {error.msg}. Mend or delete it.") from None
         records += value if isinstance(value, list) else [value]
-    return records
+    return _by_row(records[0], path) if len(records) == 1 and isinstance(records[0], dict) else records
+
+
+def _by_row(lone: dict[str, Any], path: Path) -> Sequence[Any]:
+    """The rows of a file's only object. By default pandas writes a table as one, of an object for each column."""
+    if "data" in lone and lone.keys() & {"columns", "schema"}:
+        raise InputError(f'{path} holds a table as one object. Write it with to_json(orient="records").')
+    rows = {tuple(value) if isinstance(value, dict) else () for value in lone.values()}
+    if len(rows) != 1 or not "".join(numbers := rows.pop()).isdecimal():
+        return [lone]
+    return [{name: column[row] for name, column in lone.items()} for row in numbers]
 
 
 def gathered(batches: Iterable[Any], schema: Any, path: Path, any_length: bool = False) -> Any:

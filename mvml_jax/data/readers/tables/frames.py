@@ -24,6 +24,9 @@ def as_table(frame: Any, source: str) -> Table:
         frame = {"label1": frame if not isinstance(frame, list) else column_of(frame)}
     elif hasattr(frame, "to_frame"):
         frame = frame.to_frame()
+    if (polars := sys.modules.get("polars")) and isinstance(frame, polars.DataFrame):
+        # Arrow has no integers of 128 bits, so those are judged by their text.
+        frame = frame.cast({name: polars.String for name, kind in frame.schema.items() if "Int128" in str(kind)})
     table = from_arrow(frame.to_arrow() if hasattr(frame, "to_arrow") else pa.table(frame), source)
     measured = [name for name, column in table.cells.items() if pa.types.is_floating(column.type)]
     table.declared, table.objects = {**{name: Column(name) for name in measured}, **table.declared}, {}
