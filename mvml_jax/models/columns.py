@@ -14,6 +14,7 @@ from mvml_jax.data.views import Views, blocks, dense
 _QUANTILES = (0.1, 0.5, 0.9)
 _IMAGINED_ROWS = 3
 _SPARSE_SHARE = 0.15
+_MANY_COUNTS = 256
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -89,6 +90,15 @@ class Columns:
 def best_columns(relevance: Float[np.ndarray, " width"], count: int) -> Int[np.ndarray, " columns"]:
     """The most relevant columns, rising."""
     return np.sort(np.argpartition(-relevance, min(count, len(relevance)) - 1)[:count])
+
+
+def counts_and_measurements(values: Float[np.ndarray, "rows width"]) -> list[Int[np.ndarray, " _columns"]]:
+    """If many rare counts stand beside measurements, the columns of each kind. No one scaling suits both."""
+    sample = np.nan_to_num(values[:: 1 + len(values) // 256])
+    whole = (sample == sample.round()).all(axis=0)
+    counts = whole & (np.count_nonzero(sample, axis=0) < len(sample) / 2)
+    mixed = sample[:, counts].any(axis=0).sum() >= _MANY_COUNTS and not whole.all()
+    return [np.flatnonzero(kind).astype(np.int32) for kind in (counts, ~counts)] if mixed else []
 
 
 def _explained(above: Any, targets: np.ndarray) -> np.ndarray:

@@ -51,7 +51,7 @@ class Auto(Method):
         most_rows: Of data with more rows, a random sample of so many is learned from.
     """
 
-    revision: ClassVar[int] = 3
+    revision: ClassVar[int] = 4
     takes_sparse: ClassVar[bool] = True
 
     effort: str = static("default")
@@ -129,7 +129,7 @@ class Auto(Method):
     def experts(self) -> dict[str, Expert]:
         """The experts that these settings offer, by name."""
         left_out = set(self.without.split("+"))
-        kernels = Kernels(frozenset(PARTS) - left_out, self.exact_rows, self.landmarks)
+        kernels = Kernels(frozenset(PARTS) - left_out, self.exact_rows, self.landmarks, sparing=self.effort != "high")
         experts = stack.EXPERTS | {"kernel": kernels}
         if self.effort == "high":
             experts["kernel"] = dataclasses.replace(kernels, rarities=(0.0, 0.5))

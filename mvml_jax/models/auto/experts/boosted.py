@@ -13,7 +13,6 @@ from mvml_jax.models.auto.task import Evidence, Expert, Opinion, Task, from_logi
 from mvml_jax.models.threads import on_all_cores
 
 _SETTINGS = {
-    "num_leaves": 12,
     "min_data_in_leaf": 5,
     "feature_fraction": 0.5,
     "lambda_l2": 1.0,
@@ -21,6 +20,7 @@ _SETTINGS = {
 }
 _STRIDE = 10
 _MOST_ROWS = 100_000
+_FEWEST_LEAVES, _MOST_LEAVES, _ROWS_FOR_A_LEAF = 6, 12, 200
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,15 +31,16 @@ class Boosted(Expert):
         rate: The learning rate.
         rounds: The most trees in a model. A label's folds stop together, once their held-out loss no longer falls.
         width: The most columns that a model reads: those that bear most on its label, outside its fold.
-            Few rows can choose among fewer columns, and support fewer trees, so both limits fall with the rows.
+            Few rows can choose among fewer columns, and support fewer trees, so both limits fall with the rows,
+            and so does the count of leaves.
     """
 
-    rate: float = 0.1
-    rounds: int = 300
+    rate: float = 0.15
+    rounds: int = 200
     width: int = 192
 
     def price(self, task: Task) -> float:
-        cells = min(len(task), _MOST_ROWS) * (50 + min(task.columns().shape[1], _at_most(self.width, task)))
+        cells = min(len(task), _MOST_ROWS) * (50 + min(task.columns().shape[1], self._width(task)))
         return task.targets.shape[1] * (0.05 + 2.5e-7 * cells)
 
     def probe(self, task: Task) -> np.ndarray:
@@ -48,9 +49,14 @@ class Boosted(Expert):
     def fit(self, task: Task) -> Opinion:
         table, generator = task.columns(), task.run.generator(1)
         folds = [(np.sort(generator.permutation(outside)[:_MOST_ROWS]), inside) for outside, inside in task.folds]
-        columns = [table.best(outside, task.targets[outside], _at_most(self.width, task)) for outside, _ in folds]
+        columns = [table.best(outside, task.targets[outside], self._width(task)) for outside, _ in folds]
         logits = np.tile(logit(task.given.rates()), (len(task), 1))
-        offsets, bins = logits[0].copy(), int(np.clip(2 * len(task) // table.shape[1], 31, 255))
+        offsets, most_rounds = logits[0].copy(), min(self.rounds, max(40, len(task) // 21))
+        shared = _SETTINGS | {
+            "learning_rate": self.rate,
+            "num_leaves": int(np.clip(len(task) // _ROWS_FOR_A_LEAF, _FEWEST_LEAVES, _MOST_LEAVES)),
+            "max_bin": int(np.clip(2 * len(task) // table.shape[1], 31, 255)),
+        }
 
         def grow(label: int) -> list[boosting.Trees]:
             labels, known = task.given.labels[:, label], task.given.known[:, label]
@@ -58,7 +64,7 @@ class Boosted(Expert):
             for at, (outside, inside) in enumerate(folds):
                 rows, own = outside[known[outside]], columns[at][label]
                 if 0 < labels[rows].sum() < len(rows):
-                    settings = _SETTINGS | {"learning_rate": self.rate, "seed": task.run.seed + at, "max_bin": bins}
+                    settings = shared | {"seed": task.run.seed + at}
                     boosters.append(
                         boosting.new_booster(table.take(rows, own), labels[rows], task.weights[rows], settings)
                     )
@@ -66,7 +72,7 @@ class Boosted(Expert):
             if not boosters:
                 return []
             rounds, logits[:, label] = _boost(
-                _at_most(self.rounds, task), boosters, held_out, logits[:, label], labels, known * task.weights
+                most_rounds, boosters, held_out, logits[:, label], labels, known * task.weights
             )
             offsets[label] = 0
             return [
@@ -80,16 +86,20 @@ class Boosted(Expert):
     def evidence(self, state: Any, batch: Batch) -> Evidence:
         return from_logits(boosting.logits(state, batch), jnp)
 
-
-def _at_most(limit: int, task: Task) -> int:
-    return min(limit, max(60, len(task) // 14))
+    def _width(self, task: Task) -> int:
+        return min(self.width, max(60, len(task) // 14))
 
 
 def _boost(
     most: int, boosters: list[Any], held_out: list[Any], prior: np.ndarray, labels: np.ndarray, weights: np.ndarray
 ) -> tuple[int, np.ndarray]:
     """Add trees to all folds of a label. Returns the best count, and the held-out logits at it."""
-    logits, best = prior.copy(), (np.inf, 0, prior)
+
+    def loss_of(logits: np.ndarray) -> float:
+        return weights @ np.logaddexp(0, np.where(labels, -logits, logits))
+
+    # A label that the trees separate would gain the same share of its loss for ever.
+    logits, best, negligible = prior.copy(), (np.inf, 0, prior), 0.001 * loss_of(prior)
     for inside, _, _ in held_out:
         logits[inside] = 0
     for done in range(0, most, _STRIDE):
@@ -99,8 +109,7 @@ def _boost(
                 booster.update()
             if booster.current_iteration() > before:
                 logits[inside] += booster.predict(features, before, raw_score=True, num_threads=1)
-        loss = weights @ np.logaddexp(0, np.where(labels, -logits, logits))
-        if loss < best[0] * 0.998:
+        if (loss := loss_of(logits)) < best[0] * 0.998 - negligible:
             best = loss, done + _STRIDE, logits.copy()
         elif done >= best[1] * 1.1:
             break

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy.sparse as sp
-from jaxtyping import Array
+from jaxtyping import Array, Float
 
 from mvml_jax.data.batch import Batch
 from mvml_jax.data.views import padded
@@ -22,6 +22,7 @@ _NARROW = 256
 _MOST_TARGETS = 16
 _LEAF_VALUES = 2**17
 _IMAGINED_ROWS = 0.1
+_KNOTS = 17
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,6 +64,7 @@ class Forest(Expert):
             filled = np.maximum(np.isfinite(features).sum(axis=0), 1)
             means = (np.nansum(features, axis=0, dtype=float) / filled).astype(np.float32)
             features, held_out = (np.where(np.isnan(own), means, own) for own in (features, held_out))
+            knots = _even_out(features, held_out)
             targets, weights = _few_targets(task.targets[rows] / rates**0.25), task.weights[rows]
             given = [task.given.labels[rows].astype(np.float32), task.given.known[rows].astype(np.float32)]
             grown, by_column = [], np.asfortranarray(features)
@@ -78,11 +80,13 @@ class Forest(Expert):
                 values = (members @ given[0] + _IMAGINED_ROWS * rates) / (members @ given[1] + _IMAGINED_ROWS)
                 scores[inside] += values[leaf[nodes.apply(held_out)]] / count
                 children = np.stack([nodes.children_left, nodes.children_right], axis=1)
+                split_on = nodes.feature[~is_leaf]
+                thresholds = _uneven(nodes.threshold[~is_leaf], *knots[:, split_on])
                 grown.append(
                     {
-                        "column": columns[nodes.feature[~is_leaf]],
-                        "threshold": float32_below(nodes.threshold[~is_leaf]),
-                        "empty_left": means[nodes.feature[~is_leaf]] <= nodes.threshold[~is_leaf],
+                        "column": columns[split_on],
+                        "threshold": float32_below(thresholds),
+                        "empty_left": means[split_on] <= thresholds,
                         "children": np.where(is_leaf, ~leaf, np.cumsum(~is_leaf) - 1)[children[~is_leaf]],
                         "values": values.astype(np.float16),
                     }
@@ -121,6 +125,27 @@ def _clues(scores: Any, xp: Any) -> Evidence:
 def _tried(width: int) -> int:
     """How many columns a node tries: a third of a narrow table, and little more than the root of a wide one."""
     return max(1, min(round(width / 3), round(1.5 * width**0.5)))
+
+
+def _even_out(features: np.ndarray, held_out: np.ndarray) -> Float[np.ndarray, "2 width knots"]:
+    """Move each column halfway to its ranks, in place, as random thresholds would miss the bulk of a skewed one.
+
+    Returns each column's knots, and their new places from 0 to 1.
+    """
+    knots = np.sort(features.T)[:, np.linspace(0, len(features) - 1, _KNOTS).astype(int)].astype(float)
+    ranks = np.cumsum(np.diff(knots, prepend=knots[:, :1]) > 0, axis=1)
+    places = sum(own / np.maximum(own[:, -1:], 1e-300) for own in (ranks, knots - knots[:, :1])) / 2
+    for values in (features, held_out):
+        for column, own, new in zip(values.T, knots, places, strict=True):
+            column[:] = np.interp(column, own, new)
+    return np.stack([knots, places])
+
+
+def _uneven(thresholds: np.ndarray, knots: np.ndarray, places: np.ndarray) -> np.ndarray:
+    """Thresholds in their columns' own units, given each one's row of `_even_out`."""
+    steps = np.diff(places)
+    passed = np.clip((thresholds[:, None] - places[:, :-1]) / np.maximum(steps, 1e-300), 0, 1)
+    return knots[:, 0] + (passed * np.diff(knots)).sum(axis=1)
 
 
 def _few_targets(targets: np.ndarray) -> np.ndarray:

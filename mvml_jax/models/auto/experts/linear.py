@@ -17,6 +17,7 @@ from mvml_jax.models.auto.experts.kernel.kernels import rescale, rescaled, usual
 from mvml_jax.models.auto.experts.logistic import Regressions
 from mvml_jax.models.auto.experts.ramps import fit_ramps, ramped
 from mvml_jax.models.auto.task import Evidence, Expert, Opinion, Task, bundle_name, by_bundle, from_logits
+from mvml_jax.models.columns import counts_and_measurements
 
 _PENALTIES = (1.0, 0.3, 0.1, 0.03)
 _SEARCHED_LABELS, _SEARCHED_POSITIVES = (10, 48), 800
@@ -87,7 +88,8 @@ class Linear(Expert):
             features *= batch.present[:, views].any(axis=1)[:, None]
             total += product(features * own["factor"], own["weights"])
         for (view,), own in by_bundle(state["sparse"]):
-            total += product(_unit_rows(batch.views[view]), own["weights"])
+            values = joined(batch, (view,))[:, own["columns"]] if "columns" in own else batch.views[view]
+            total += product(_unit_rows(values), own["weights"])
         return from_logits(total, jnp)
 
 
@@ -95,48 +97,57 @@ def _features(task: Task) -> tuple[dict[str, Any], dict[tuple[str, str], Any]]:
     """The state without its weights, and a matrix for each bundle and sparse view. Rows have about unit length."""
     state: dict[str, Any] = {"dense": {}, "sparse": {}}
     features: dict[tuple[str, str], Any] = {}
-    words = [at for at, view in enumerate(task.views) if stays_sparse(view) or _holds_words(task, at)]
+    words = {at: own for at in range(len(task.views)) if (own := _words(task, at)) is not None}
+    every = np.arange(len(task))
     for views in task.bundles:
-        if set(views) <= set(words):
-            continue
         table, has_view = task.columns(views), np.asarray(task.present[:, views].any(axis=1))
-        if _bends(task, views):
-            own = {"ramps": fit_ramps(table[thinned(np.flatnonzero(has_view), _KNOT_ROWS)])}
-            values = ramped(own["ramps"], table[np.arange(len(task))], np)
+        columns = np.arange(table.shape[1], dtype=np.int32)
+        if views[0] in words and not len(columns := np.setdiff1d(columns, words[views[0]].get("columns", columns))):
+            continue
+        source: Any = table.take(every, columns) if views[0] in words else table
+        if _bends(len(task), len(columns), table.shape[1]):
+            ramps = fit_ramps(source[thinned(np.flatnonzero(has_view), _KNOT_ROWS)])
+            own, values = {"ramps": ramps | {"columns": columns[ramps["columns"]]}}, ramped(ramps, source[every], np)
         else:
-            own = {"scaling": usual_scaling(table, np.flatnonzero(has_view), task.given.labels)}
-            values = rescaled(own["scaling"], table, np.arange(len(task)))
+            scaling = usual_scaling(source, np.flatnonzero(has_view), task.given.labels)
+            own = {"scaling": scaling | ({"columns": columns} if views[0] in words else {})}
+            values = rescaled(scaling, source, every)
         values *= has_view[:, None]
         factor = np.float32(np.sqrt(has_view.sum() / max(np.einsum("ij,ij->", values, values), 1e-6)))
         # A few columns at unit length would be penalised far less than words, and drown them for rare labels.
-        factor *= np.float32(_BESIDE_WORDS if words and table.shape[1] < _WORDS_WIDTH / 2 else 1)
+        factor *= np.float32(_BESIDE_WORDS if words and len(columns) < _WORDS_WIDTH / 2 else 1)
         values *= factor
         state["dense"][bundle_name(views)] = own | {"factor": factor}
         features["dense", bundle_name(views)] = values
-    for at in words:
-        rows = sp.csr_array(task.views[at][task.rows])
+    for at, own in words.items():
+        rows = sp.csr_array(task.views[at][task.rows][:, own.get("columns", slice(None))])
         rows.data = _compressed(np.where(np.repeat(task.present[:, at], np.diff(rows.indptr)), rows.data, 0), np)
         rows.eliminate_zeros()
         rows.data /= np.repeat(np.sqrt(rows.power(2).sum(axis=1) + 1e-20), np.diff(rows.indptr))
         # Products jump about along the axis that is not stored in order, so that should be the shorter one.
-        state["sparse"][str(at)] = {}
+        state["sparse"][str(at)] = own
         features["sparse", str(at)] = rows.tocsc() if rows.shape[1] > rows.shape[0] else rows
     return state, features
 
 
-def _bends(task: Task, views: tuple[int, ...]) -> bool:
-    """Whether a bundle is read as ramps. They are six times as many as its columns, so many rows need few columns."""
-    width = task.columns(views).shape[1]
-    return width <= _WIDEST_BENT and len(task) * width**2 <= _MOST_BENT_SIZE
+def _bends(rows: int, width: int, with_words: int) -> bool:
+    """Whether columns are read as ramps. Those are six times as many, so many rows need few columns, or many words."""
+    return width <= _WIDEST_BENT and (rows * width**2 <= _MOST_BENT_SIZE or 6 * width <= with_words)
 
 
-def _holds_words(task: Task, view: int) -> bool:
-    """Whether a view of its own is wide and mostly zeros, with no value below."""
+def _words(task: Task, view: int) -> dict[str, Any] | None:
+    """The first state of a view that is wide and mostly zeros, or has such "columns" beside measurements."""
+    if stays_sparse(task.views[view]):
+        return {}
     if (view,) not in task.bundles or task.views[view].shape[1] < _WORDS_WIDTH:
-        return False
+        return None
     rows = task.rows[task.having((view,))]
     sample = dense(task.views[view], rows[:: 1 + len(rows) // 256])
-    return bool((sample >= 0).all() and np.count_nonzero(sample) < _WORDS_DENSITY * sample.size)
+    for own in [*({"columns": counts} for counts in counts_and_measurements(sample)[:1]), {}]:
+        cells = sample[:, own.get("columns", slice(None))]
+        if not (cells < 0).any() and np.count_nonzero(cells) < _WORDS_DENSITY * cells.size:
+            return own
+    return None
 
 
 def _compressed(values: Any, xp: Any) -> Any:

@@ -20,7 +20,7 @@ from mvml_jax.models.threads import on_all_cores
 PARTS = ("search", "repairs", "second", "head", "votes", "markers")
 
 _MARKED_WIDTH = 64
-_MANY_LABELS = 32
+_MANY_LABELS, _MANY_ROWS, _MOSTLY_KNOWN = 32, 2500, 0.7
 _ROWS_SIDE_BY_SIDE = 12_000
 _PROBED_PENALTIES = (0.6, 3.0)
 
@@ -31,8 +31,8 @@ Repair = Callable[[np.ndarray, First], np.ndarray]
 class Kernels(Expert):
     """The expert for dense, smooth features and for many labels, which all share one solution.
 
-    Its evidence comes from going through all steps again without a fold. Leave-one-out scores would not do: a row's
-    labels repair its neighbours', and so come back to it.
+    Its evidence comes from going through all steps again without a fold. Beyond the first stage, leave-one-out scores
+    would not do: a row's labels repair its neighbours', and so come back to it.
 
     Attributes:
         parts: The steps to take, among PARTS.
@@ -40,6 +40,7 @@ class Kernels(Expert):
         landmarks: The number of centres beyond that.
         rarities: For each second stage, how much it stresses rare labels.
         by_relevance: Whether features are weighted by how much they bear on the labels.
+        sparing: Whether to stop after the first stage where the others are dear and do not pay.
     """
 
     parts: frozenset[str] = frozenset(PARTS)
@@ -47,6 +48,7 @@ class Kernels(Expert):
     landmarks: int = 4096
     rarities: tuple[float, ...] = (0.0,)
     by_relevance: bool = False
+    sparing: bool = True
 
     def price(self, task: Task) -> float:
         if not task.bundles:
@@ -72,6 +74,9 @@ class Kernels(Expert):
         ]
         stage = FirstStage(bundles, None)
         given = stage.fit(task.given.filled())
+        if self.sparing and _needs_one_stage(task):
+            state = given.state | {"seconds": {}}
+            return Opinion(state, given.fused, _held_out_clues(bundles, given, state, task.asked))
         repair = self._repair(task, given)
         folds = task.fold[task.asked]
 
@@ -129,6 +134,12 @@ class Kernels(Expert):
                 first.state["views"][bundle_name(bundle.views)]["markers"] = bundle.markers(targets, without)[0]
         seconds = [fit_second(task, stage.rows, first, targets, rarity, self.parts) for rarity in self.rarities]
         return first, first.state | {"seconds": {str(at): second for at, second in enumerate(seconds)}}
+
+
+def _needs_one_stage(task: Task) -> bool:
+    """Later stages draw on many labels, or mend damaged ones. On sound data with few labels they add nothing."""
+    sound = not task.run.split.candidates and task.given.known.mean() >= _MOSTLY_KNOWN
+    return sound and len(task) > _MANY_ROWS and task.targets.shape[1] <= _MANY_LABELS
 
 
 def _held_out_clues(bundles: Sequence[Bundle], first: First, state: Any, rows: np.ndarray) -> Evidence:

@@ -12,6 +12,7 @@ from mvml_jax.data.scaling import Kind, choose_kind, fit_scaler, scale
 from mvml_jax.data.views import DEVICE_VALUES, View, capacity, padded
 from mvml_jax.jobs import runtime
 from mvml_jax.models.arrays import in_blocks, product, unit_length
+from mvml_jax.models.columns import counts_and_measurements
 
 Scaling: TypeAlias = dict[str, Any]
 Basis: TypeAlias = dict[str, Any]
@@ -28,19 +29,12 @@ def usual_scaling(view: Any, rows: np.ndarray, labels: np.ndarray) -> Scaling:
 
 
 def candidate_scalings(view: Any, rows: np.ndarray, labels: np.ndarray) -> Iterator[Scaling]:
-    """The scalings worth trying on a view, fitted on `rows`.
-
-    No one scaling suits many rare counts and the measurements beside them, so each kind is also tried alone.
-    """
+    """The scalings worth trying on a view, fitted on `rows`. Counts and measurements are also tried alone."""
     rows = _some(rows, view)
     values, labels = view[rows], labels[rows]
     yield from _scalings(values, labels)
-    sample = np.nan_to_num(values[:: 1 + len(rows) // 256])
-    whole = (sample == sample.round()).all(axis=0)
-    counts = whole & (np.count_nonzero(sample, axis=0) < len(sample) / 2)
-    if sample[:, counts].any(axis=0).sum() >= _WIDE and not whole.all():
-        for columns in map(np.flatnonzero, (counts, ~counts)):
-            yield from (own | {"columns": columns.astype(np.int32)} for own in _scalings(values[:, columns], labels))
+    for columns in counts_and_measurements(values):
+        yield from (own | {"columns": columns} for own in _scalings(values[:, columns], labels))
 
 
 def _scalings(view: np.ndarray, labels: np.ndarray) -> Iterator[Scaling]:
