@@ -48,7 +48,10 @@ def test_trees_as_arrays_score_as_lightgbm_does(random, leaves):
     features[:, 2:][random.random((500, 4)) < 0.2] = np.nan
     labels = np.isnan(features[:, 2]) ^ (features[:, 0] * features[:, 1] > 0)
     settings = {"num_leaves": leaves, "min_data_in_leaf": 3}
-    boosters = [boosting.new_booster(features, own, np.ones(500), settings) for own in (labels, np.arange(500) < 1)]
+    boosters = [
+        boosting.new_booster(boosting.binned(features, settings), own, np.ones(500), settings)
+        for own in (labels, np.arange(500) < 1)
+    ]
     for booster in boosters * 20:
         booster.update()
     state = boosting.packed([boosting.trees_of(b, 15, np.arange(6), at) for at, b in enumerate(boosters)], np.zeros(2))

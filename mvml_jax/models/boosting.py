@@ -15,17 +15,30 @@ from mvml_jax.models.arrays import picked
 
 Trees: TypeAlias = dict[str, np.ndarray]
 
+_FIXED = {
+    "objective": "binary",
+    "num_threads": 1,
+    "verbose": -1,
+    "deterministic": True,
+    "force_col_wise": True,
+    "feature_pre_filter": False,
+}
 _EVERY_LEAF = np.uint32(2**32 - 1)
 _TREES_AT_ONCE = 128
 
 
-def new_booster(features: np.ndarray, labels: np.ndarray, weights: np.ndarray, settings: Mapping[str, Any]) -> Any:
-    """A LightGBM Booster for one label, with no trees yet. It uses one thread, and at most 32 leaves."""
+def binned(features: np.ndarray, settings: Mapping[str, Any]) -> Any:
+    """Features as a LightGBM Dataset with no labels yet. Its `subset` is several times as quick to make."""
     import lightgbm
 
-    fixed = {"objective": "binary", "num_threads": 1, "verbose": -1, "deterministic": True, "force_col_wise": True}
-    settings = {**settings, **fixed, "feature_pre_filter": False}
-    return lightgbm.Booster(settings, lightgbm.Dataset(features, labels, weight=weights, params=settings))
+    return lightgbm.Dataset(features, params={**settings, **_FIXED}).construct()
+
+
+def new_booster(data: Any, labels: np.ndarray, weights: np.ndarray, settings: Mapping[str, Any]) -> Any:
+    """A LightGBM Booster for one label, with no trees yet. It takes `data` over, and has at most 32 leaves."""
+    import lightgbm
+
+    return lightgbm.Booster({**settings, **_FIXED}, data.construct().set_label(labels).set_weight(weights))
 
 
 def trees_of(booster: Any, rounds: int, columns: np.ndarray, label: int, share: float = 1.0) -> Trees:

@@ -51,7 +51,8 @@ class LightGBM(Method):
 
         def grow(label: int) -> boosting.Trees:
             at = np.flatnonzero(counted[:, label])
-            booster = boosting.new_booster(table.take(at, columns[label]), labels[at, label], weights[at], settings)
+            data = boosting.binned(table.take(at, columns[label]), settings)
+            booster = boosting.new_booster(data, labels[at, label], weights[at], settings)
             for _ in range(self.trees):
                 booster.update()
             return boosting.trees_of(booster, self.trees, columns[label], label)

@@ -57,6 +57,8 @@ class Boosted(Expert):
             "num_leaves": int(np.clip(len(task) // _ROWS_FOR_A_LEAF, _FEWEST_LEAVES, _MOST_LEAVES)),
             "max_bin": int(np.clip(2 * len(task) // table.shape[1], 31, 255)),
         }
+        narrow = table.shape[1] <= self._width(task)
+        whole: Any = boosting.binned(table[np.arange(len(task))], shared) if narrow else None
 
         def grow(label: int) -> list[boosting.Trees]:
             labels, known = task.given.labels[:, label], task.given.known[:, label]
@@ -64,10 +66,9 @@ class Boosted(Expert):
             for at, (outside, inside) in enumerate(folds):
                 rows, own = outside[known[outside]], columns[at][label]
                 if 0 < labels[rows].sum() < len(rows):
+                    data = whole.subset(rows.tolist()) if narrow else boosting.binned(table.take(rows, own), shared)
                     settings = shared | {"seed": task.run.seed + at}
-                    boosters.append(
-                        boosting.new_booster(table.take(rows, own), labels[rows], task.weights[rows], settings)
-                    )
+                    boosters.append(boosting.new_booster(data, labels[rows], task.weights[rows], settings))
                     held_out.append((inside, table.take(inside, own), own))
             if not boosters:
                 return []
