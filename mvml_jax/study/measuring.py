@@ -13,7 +13,7 @@ from mvml_jax.jobs import runtime
 
 # Fewer rows are padded to this, so that a small study's test and validation rows share one program.
 _SHARED_ROWS = 512
-_FEW_ENTRIES = 2**16
+_FEW_ENTRIES, _HASTY_ENTRIES = 2**16, 2**18
 
 
 def measure(
@@ -29,8 +29,9 @@ def measure(
     size = capacity(max(len(scores), _SHARED_ROWS))
     arrays = (padded(values, size) for values in (np.asarray(scores, np.float32), labels, known, ranked))
     # On few entries, computing every metric costs less than compiling a program for some.
-    few = size * labels.shape[1] <= _FEW_ENTRIES
-    program = _program(metrics.NAMES if few else names, empty_rows, "least" if few else "full")
+    entries = size * labels.shape[1]
+    computed = metrics.NAMES if entries <= _FEW_ENTRIES else names
+    program = _program(computed, empty_rows, "least" if entries <= _HASTY_ENTRIES else "full")
     figures = jax.device_get(program(*arrays, np.full(labels.shape[1], thresholds, np.float32)))
     return {name: float(figures[name]) if math.isfinite(figures[name]) else None for name in names}
 
