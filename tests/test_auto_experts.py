@@ -17,6 +17,7 @@ from mvml_jax.data.protocols import training_split
 from mvml_jax.data.splits import Run
 from mvml_jax.models import boosting, registry
 from mvml_jax.models.auto import selection, stack
+from mvml_jax.models.auto.experts.kernel import expert as kernel
 from mvml_jax.models.auto.experts.logistic import Regressions
 from mvml_jax.models.auto.experts.member import Member, members_of
 from mvml_jax.models.auto.task import Expert, Opinion, Task, from_logits
@@ -127,12 +128,41 @@ def test_wide_sparse_rows_are_learned_and_give_what_their_dense_form_gives(rando
     assert roc_auc_score(truth[5:], found[5:60]) > 0.99
 
 
-@pytest.mark.parametrize("name", ["kernel", "boosted"])
-def test_measurements_count_among_many_rare_flags(random, name):
-    measurements = 50 + random.standard_normal((300, 4), np.float32)
-    features = np.hstack([random.random((300, 1000)) < 0.03, measurements], dtype=np.float32)
-    task = task_of(features, measurements[:, :2] > 50.3)
-    assert roc_auc_score(task.given.labels, EXPERTS[name].fit(task).scores) > 0.97
+def new_scores(expert, opinion, features):
+    batch = gather([features], np.ones((len(features), 1), bool), np.arange(len(features)))
+    clues = expert.evidence(opinion.state, batch)
+    return clues.get("logit", clues.get("first"))
+
+
+@pytest.mark.parametrize(("name", "width"), [("kernel", 4), ("boosted", 4), ("linear", 4), ("linear", 170)])
+def test_measurements_count_among_many_rare_flags(random, name, width):
+    measurements = 50 + np.tile(random.standard_normal((400, 2), np.float32), width // 2)
+    flags = random.random((400, 1000)) < np.where(np.arange(1000) == 7, 0.2, 0.03)
+    features = np.hstack([flags[:, :500], measurements, flags[:, 500:]], dtype=np.float32)
+    labels = np.column_stack([measurements[:, :2] > 50.3, *[flags[:, 7]] * (name != "kernel")])
+    opinion = EXPERTS[name].fit(task := task_of(features[:300], labels[:300]))
+    assert roc_auc_score(task.given.labels, opinion.scores) > 0.97
+    assert roc_auc_score(labels[300:], new_scores(EXPERTS[name], opinion, features[300:])) > 0.97
+
+
+def test_the_forest_cuts_a_skewed_column_in_its_bulk(random):
+    causes = random.standard_normal((700, 12))
+    features, labels = np.exp(6 * causes).astype(np.float32), np.abs(causes[:, :2] + 0.5) < 0.5
+    opinion = EXPERTS["forest"].fit(task_of(features[:500], labels[:500]))
+    assert roc_auc_score(labels[500:], new_scores(EXPERTS["forest"], opinion, features[500:])) > 0.97
+
+
+def test_the_kernel_stops_after_one_stage_on_many_sound_rows_and_keeps_groups_apart(random, monkeypatch):
+    monkeypatch.setattr(kernel, "_MANY_ROWS", 100)
+    features = np.repeat(random.standard_normal((80, 8), np.float32), 3, axis=0)
+    labels = np.column_stack([features[:, :2] > 0, np.repeat(random.random((80, 6)) < 0.4, 3, axis=0)])
+    task = task_of(features, labels, groups=np.arange(240) // 3)
+    opinion = EXPERTS["kernel"].fit(task)
+    assert not opinion.state["seconds"]
+    assert roc_auc_score(task.given.labels[:, :2], opinion.evidence["first"][:, :2]) > 0.9
+    assert roc_auc_score(task.given.labels[:, 2:], opinion.evidence["first"][:, 2:]) < 0.62
+    assert roc_auc_score(labels, new_scores(EXPERTS["kernel"], opinion, features)) > 0.9
+    assert EXPERTS["kernel"].fit(task_of(features, labels, candidates=True)).state["seconds"]
 
 
 @dataclasses.dataclass(frozen=True)
