@@ -42,14 +42,14 @@ class Forest(Expert):
         return 2e-7 * self.trees * min(len(task), _MOST_ROWS) * (10 + tried + task.targets.shape[1] / 4)
 
     def probe(self, task: Task) -> np.ndarray:
-        return Forest(trees=24, width=256).fit(task).scores
+        return Forest(trees=16, width=256).fit(task).scores
 
     def fit(self, task: Task) -> Opinion:
         from sklearn.tree import ExtraTreeRegressor
 
         table, rates = task.columns(), task.given.rates()
         scores = np.zeros(task.targets.shape, np.float32)
-        count = self.trees if table.shape[1] <= _NARROW else self.trees // 3
+        count = self.trees if min(table.shape[1], self.width) <= _NARROW else self.trees // 3
 
         def grow(at: int) -> list[dict[str, np.ndarray]]:
             (outside, inside), generator = task.folds[at], task.run.generator(2, at)
