@@ -12,15 +12,9 @@ from mvml_jax.models import boosting
 from mvml_jax.models.auto.task import Evidence, Expert, Opinion, Task, from_logits
 from mvml_jax.models.threads import on_all_cores
 
-_SETTINGS = {
-    "min_data_in_leaf": 5,
-    "feature_fraction": 0.5,
-    "lambda_l2": 1.0,
-    "max_delta_step": 3.0,
-}
+_SETTINGS = {"min_data_in_leaf": 5, "feature_fraction": 0.5, "lambda_l2": 1.0, "max_delta_step": 3.0}
 _STRIDE = 10
 _MOST_ROWS = 100_000
-_FEWEST_LEAVES, _MOST_LEAVES, _ROWS_FOR_A_LEAF = 6, 12, 200
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,8 +25,7 @@ class Boosted(Expert):
         rate: The learning rate.
         rounds: The most trees in a model. A label's folds stop together, once their held-out loss no longer falls.
         width: The most columns that a model reads: those that bear most on its label, outside its fold.
-            Few rows can choose among fewer columns, and support fewer trees, so both limits fall with the rows,
-            and so does the count of leaves.
+            Few rows can choose among fewer columns, and support fewer and smaller trees, so the limits fall with them.
     """
 
     rate: float = 0.15
@@ -54,9 +47,10 @@ class Boosted(Expert):
         offsets, most_rounds = logits[0].copy(), min(self.rounds, max(40, len(task) // 21))
         shared = _SETTINGS | {
             "learning_rate": self.rate,
-            "num_leaves": int(np.clip(len(task) // _ROWS_FOR_A_LEAF, _FEWEST_LEAVES, _MOST_LEAVES)),
+            "num_leaves": int(np.clip(len(task) // 200, 6, 12)),
             "max_bin": int(np.clip(2 * len(task) // table.shape[1], 31, 255)),
         }
+        # Where every model reads every column, the columns are binned once.
         narrow = table.shape[1] <= self._width(task)
         whole: Any = boosting.binned(table[np.arange(len(task))], shared) if narrow else None
 

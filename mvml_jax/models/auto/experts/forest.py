@@ -134,7 +134,7 @@ def _even_out(features: np.ndarray, held_out: np.ndarray) -> Float[np.ndarray, "
     """
     knots = np.sort(features.T)[:, np.linspace(0, len(features) - 1, _KNOTS).astype(int)].astype(float)
     ranks = np.cumsum(np.diff(knots, prepend=knots[:, :1]) > 0, axis=1)
-    places = sum(own / np.maximum(own[:, -1:], 1e-300) for own in (ranks, knots - knots[:, :1])) / 2
+    places: Any = sum(own / np.maximum(own[:, -1:], 1e-300) for own in (ranks, knots - knots[:, :1])) / 2
     for values in (features, held_out):
         for column, own, new in zip(values.T, knots, places, strict=True):
             column[:] = np.interp(column, own, new)

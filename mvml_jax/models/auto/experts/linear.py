@@ -3,28 +3,20 @@
 import dataclasses
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
-import scipy.sparse as sp
-from jaxtyping import Array
 from scipy.special import expit, logit
 
-from mvml_jax.data.batch import Batch, SparseRows
-from mvml_jax.data.views import DEVICE_VALUES, blocks, dense, stays_sparse, thinned
-from mvml_jax.models.arrays import joined, product, unit_length
-from mvml_jax.models.auto.experts.kernel.kernels import rescale, rescaled, usual_scaling
+from mvml_jax.data.batch import Batch
+from mvml_jax.data.views import DEVICE_VALUES, blocks, stays_sparse
+from mvml_jax.models.arrays import product
+from mvml_jax.models.auto.experts.linear_features import fit_features, new_features
 from mvml_jax.models.auto.experts.logistic import Regressions
-from mvml_jax.models.auto.experts.ramps import fit_ramps, ramped
-from mvml_jax.models.auto.task import Evidence, Expert, Opinion, Task, bundle_name, by_bundle, from_logits
-from mvml_jax.models.columns import counts_and_measurements
+from mvml_jax.models.auto.task import Evidence, Expert, Opinion, Task, from_logits
 
 _PENALTIES = (1.0, 0.3, 0.1, 0.03)
 _SEARCHED_LABELS, _SEARCHED_POSITIVES = (10, 48), 800
 _MOST_DENSE_VALUES = 4 * DEVICE_VALUES
-_WORDS_WIDTH, _WORDS_DENSITY = 256, 0.15
-_BESIDE_WORDS = 0.5
-_WIDEST_BENT, _MOST_BENT_SIZE, _KNOT_ROWS = 160, 2**26, 8192
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,7 +42,7 @@ class Linear(Expert):
         return Linear(steps=10).fit(task).scores
 
     def fit(self, task: Task) -> Opinion:
-        state, features = _features(task)
+        state, features = fit_features(task)
         count, offsets = task.targets.shape[1], logit(task.given.rates())
         order = task.run.generator(3).permutation(count)
         # The first labels choose the penalty for all. The rarer they are, the more of them it takes.
@@ -81,83 +73,5 @@ class Linear(Expert):
         return Opinion(state | {"bias": offsets}, expit(logits), from_logits(logits[task.asked], np))
 
     def evidence(self, state: Any, batch: Batch) -> Evidence:
-        total = jnp.tile(state["bias"], (len(batch.present), 1))
-        for views, own in by_bundle(state["dense"]):
-            values = joined(batch, views)
-            features = ramped(own["ramps"], values, jnp) if "ramps" in own else rescale(own["scaling"], values)
-            features *= batch.present[:, views].any(axis=1)[:, None]
-            total += product(features * own["factor"], own["weights"])
-        for (view,), own in by_bundle(state["sparse"]):
-            values = joined(batch, (view,))[:, own["columns"]] if "columns" in own else batch.views[view]
-            total += product(_unit_rows(values), own["weights"])
-        return from_logits(total, jnp)
-
-
-def _features(task: Task) -> tuple[dict[str, Any], dict[tuple[str, str], Any]]:
-    """The state without its weights, and a matrix for each bundle and sparse view. Rows have about unit length."""
-    state: dict[str, Any] = {"dense": {}, "sparse": {}}
-    features: dict[tuple[str, str], Any] = {}
-    words = {at: own for at in range(len(task.views)) if (own := _words(task, at)) is not None}
-    every = np.arange(len(task))
-    for views in task.bundles:
-        table, has_view = task.columns(views), np.asarray(task.present[:, views].any(axis=1))
-        columns = np.arange(table.shape[1], dtype=np.int32)
-        if views[0] in words and not len(columns := np.setdiff1d(columns, words[views[0]].get("columns", columns))):
-            continue
-        source: Any = table.take(every, columns) if views[0] in words else table
-        if _bends(len(task), len(columns), table.shape[1]):
-            ramps = fit_ramps(source[thinned(np.flatnonzero(has_view), _KNOT_ROWS)])
-            own, values = {"ramps": ramps | {"columns": columns[ramps["columns"]]}}, ramped(ramps, source[every], np)
-        else:
-            scaling = usual_scaling(source, np.flatnonzero(has_view), task.given.labels)
-            own = {"scaling": scaling | ({"columns": columns} if views[0] in words else {})}
-            values = rescaled(scaling, source, every)
-        values *= has_view[:, None]
-        factor = np.float32(np.sqrt(has_view.sum() / max(np.einsum("ij,ij->", values, values), 1e-6)))
-        # A few columns at unit length would be penalised far less than words, and drown them for rare labels.
-        factor *= np.float32(_BESIDE_WORDS if words and len(columns) < _WORDS_WIDTH / 2 else 1)
-        values *= factor
-        state["dense"][bundle_name(views)] = own | {"factor": factor}
-        features["dense", bundle_name(views)] = values
-    for at, own in words.items():
-        rows = sp.csr_array(task.views[at][task.rows][:, own.get("columns", slice(None))])
-        rows.data = _compressed(np.where(np.repeat(task.present[:, at], np.diff(rows.indptr)), rows.data, 0), np)
-        rows.eliminate_zeros()
-        rows.data /= np.repeat(np.sqrt(rows.power(2).sum(axis=1) + 1e-20), np.diff(rows.indptr))
-        # Products jump about along the axis that is not stored in order, so that should be the shorter one.
-        state["sparse"][str(at)] = own
-        features["sparse", str(at)] = rows.tocsc() if rows.shape[1] > rows.shape[0] else rows
-    return state, features
-
-
-def _bends(rows: int, width: int, with_words: int) -> bool:
-    """Whether columns are read as ramps. Those are six times as many, so many rows need few columns, or many words."""
-    return width <= _WIDEST_BENT and (rows * width**2 <= _MOST_BENT_SIZE or 6 * width <= with_words)
-
-
-def _words(task: Task, view: int) -> dict[str, Any] | None:
-    """The first state of a view that is wide and mostly zeros, or has such "columns" beside measurements."""
-    if stays_sparse(task.views[view]):
-        return {}
-    if (view,) not in task.bundles or task.views[view].shape[1] < _WORDS_WIDTH:
-        return None
-    rows = task.rows[task.having((view,))]
-    sample = dense(task.views[view], rows[:: 1 + len(rows) // 256])
-    for own in [*({"columns": counts} for counts in counts_and_measurements(sample)[:1]), {}]:
-        cells = sample[:, own.get("columns", slice(None))]
-        if not (cells < 0).any() and np.count_nonzero(cells) < _WORDS_DENSITY * cells.size:
-            return own
-    return None
-
-
-def _compressed(values: Any, xp: Any) -> Any:
-    """Small weights as they are, and counts by their logarithm."""
-    return xp.arcsinh(xp.nan_to_num(values))
-
-
-def _unit_rows(view: Any) -> Any:
-    if not isinstance(view, SparseRows):
-        return unit_length(_compressed(view, jnp))
-    values = _compressed(view.values, jnp)
-    squares: Array = jax.ops.segment_sum(values * values, view.rows, view.shape[0], indices_are_sorted=True)
-    return dataclasses.replace(view, values=values * jax.lax.rsqrt(squares + 1e-20)[view.rows])
+        terms = (product(features, part["weights"]) for part, features in new_features(state, batch))
+        return from_logits(sum(terms, jnp.tile(state["bias"], (len(batch.present), 1))), jnp)

@@ -75,8 +75,8 @@ class Kernels(Expert):
         stage = FirstStage(bundles, None)
         given = stage.fit(task.given.filled())
         if self.sparing and _needs_one_stage(task):
-            state = given.state | {"seconds": {}}
-            return Opinion(state, given.fused, _held_out_clues(bundles, given, state, task.asked))
+            alone: dict[str, Any] = given.state | {"seconds": {}}
+            return Opinion(alone, given.fused, _held_out_clues(bundles, given, alone, task.asked))
         repair = self._repair(task, given)
         folds = task.fold[task.asked]
 
