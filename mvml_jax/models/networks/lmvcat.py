@@ -115,6 +115,8 @@ class LMVCAT(Published):
     """
 
     epochs: int = static(500)
+    # With many labels it stays near the labels' rates for dozens of epochs.
+    patience: int = static(100)
     learning_rate: float = 0.1
     dropout: float = 0.3
     layers: int = static(6)
