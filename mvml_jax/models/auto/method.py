@@ -171,16 +171,17 @@ def _combining(
     """
     groups = np.unique(task.groups[task.asked], return_inverse=True)[1]
     first_half = task.run.generator(12).permutation(groups.max() + 1)[groups] % 2 == 0
+    combined, rates, weights = np.empty(rough.shape, np.float32), task.given.rates(), task.weights[task.asked]
 
     def without(hidden: np.ndarray) -> Combiner:
-        return fit_combiner(evidence, rough, given.without(hidden), task.run.generator(10), task.weights[task.asked])
+        combiner = fit_combiner(evidence, rough, given.without(hidden), task.run.generator(10), weights)
+        if hidden.any():
+            combined[hidden] = combine_all(combiner, evidence, np.flatnonzero(hidden))
+        return combiner
 
-    whole, first, second = on_all_cores(without, [np.zeros_like(first_half), first_half, ~first_half])
-    combined, rates = np.empty(rough.shape, np.float32), task.given.rates()
-    for combiner, rows in [(first, first_half), (second, ~first_half)]:
-        combined[rows] = combine_all(combiner, evidence, np.flatnonzero(rows))
+    whole, *_ = on_all_cores(without, [np.zeros_like(first_half), first_half, ~first_half])
     scores = [combined, *stack.probabilities(evidence)]
-    anchor = fit_anchor(scores, rates, given, task.weights[task.asked])
+    anchor = fit_anchor(scores, rates, given, weights)
     probabilities = anchored(anchor, scores, rates, np)
     correction = decisions.fit_correction(probabilities, given)
     state = {"combiner": whole, "anchor": anchor, "correction": correction}
